@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: train test test-slow lint format benchmark
+
+train: .venv/.installed
+	$(BIN)/torchrl-ext train ppo $(ARGS)
+
+test: lint
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+
+# Compiles every recipe, trains real tasks and installs the wheel.
+test-slow: .venv/.installed-dev
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m slow $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: .venv/.installed-dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(PIP) --editable ".[dev,mujoco,box2d,tensorboard,mlflow]"
+	touch $@

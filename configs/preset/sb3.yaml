@@ -1,0 +1,3 @@
+# Stable-Baselines3's default settings.
+defaults:
+  - sb3/${script}@_global_

@@ -1,0 +1,3 @@
+# VMAS scenarios, tuned to reach a score in little time.
+defaults:
+  - vmas/${script}@_global_

@@ -1,0 +1,55 @@
+"""Proximal policy optimisation (Schulman et al., 2017).
+
+Each group of agents learns by itself, so on a multi-agent env this is IPPO. With
+`critic.centralized` it is MAPPO (Yu et al., 2022).
+"""
+
+from omegaconf import DictConfig
+
+from torchrl_ext import recipe
+from torchrl_ext.data import OnPolicy
+from torchrl_ext.envs import Group
+from torchrl_ext.models import Policy, StochasticActor, ValueCritic
+from torchrl_ext.objectives import Advantage, ClipPPOLoss
+from torchrl_ext.training import Descent, Learner, Run, Scheduled, Update
+
+
+def ppo(group: Group, cfg: DictConfig) -> tuple[Learner, Advantage]:
+    actor = StochasticActor(group, cfg.model, **cfg.actor)
+    critic = ValueCritic(group, cfg.model, **cfg.critic)
+    loss = ClipPPOLoss(actor, critic, **cfg.loss)
+    learner = Learner(
+        actor,
+        loss,
+        Descent(loss, actor, critic, optim=cfg.optim),
+        schedules=[
+            Scheduled("clip_epsilon", loss.clip_epsilon, cfg.clip_epsilon),
+            Scheduled("entropy_coeff", loss.entropy_coeff, cfg.entropy_coeff),
+        ],
+    )
+    return learner, Advantage(critic, cfg.gamma, cfg.gae_lambda, cfg.normalize.returns)
+
+
+@recipe("ppo")
+def train(cfg: DictConfig, run: Run) -> None:
+    learners, advantages = zip(*(ppo(group, cfg) for group in run.groups), strict=True)
+    policy = Policy([learner.actor for learner in learners], cfg.normalize.observations)
+    update = Update(learners, run.compiler)
+    epochs = OnPolicy(
+        run.collect(policy, cfg.rollout_steps),
+        advantages,
+        epochs=cfg.epochs,
+        batch_size=cfg.batch_size,
+        sequence_length=cfg.model.sequence_length,
+    )
+
+    target_kl = cfg.target_kl
+    for _ in run.rounds(epochs, update):
+        for minibatch in epochs:
+            metrics = update(minibatch)
+            if target_kl and metrics.largest("kl") > 1.5 * target_kl:
+                break  # The policy has moved too far from the one that collected this rollout.
+
+
+if __name__ == "__main__":
+    train.main()

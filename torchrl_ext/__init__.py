@@ -1,0 +1,41 @@
+"""Short, right and fast reinforcement-learning recipes on TorchRL."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from torchrl_ext.errors import NonFiniteError, UsageError
+from torchrl_ext.registry import register_env, register_model
+
+if TYPE_CHECKING:
+    from torchrl_ext.recipes import recipe, train
+    from torchrl_ext.training.agent import Agent, load
+    from torchrl_ext.training.result import Result
+
+__all__ = [
+    "Agent",
+    "NonFiniteError",
+    "Result",
+    "UsageError",
+    "load",
+    "recipe",
+    "register_env",
+    "register_model",
+    "train",
+]
+
+# Importing torch takes seconds, which `torchrl-ext list` should not wait for.
+_LAZY = {
+    "recipe": "recipes",
+    "train": "recipes",
+    "Agent": "training.agent",
+    "load": "training.agent",
+    "Result": "training.result",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,173 @@
+"""Rounds of experience from any collector: checked, counted, and split into the groups' views."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torchrl.collectors import BaseCollector
+from torchrl.envs import EnvBase
+
+from torchrl_ext.data.fast_collector import FastCollector
+from torchrl_ext.data.stock_collectors import direct_collector, process_collector
+from torchrl_ext.envs import EnvMaker
+from torchrl_ext.envs.batched import to_arrays
+from torchrl_ext.envs.spaces import Arrays
+from torchrl_ext.envs.transforms import transform_state
+from torchrl_ext.errors import NonFiniteError, notify
+from torchrl_ext.graph import Compiler
+from torchrl_ext.models import Policy
+from torchrl_ext.seeding import derive_seed
+
+
+class Collection:
+    """Each round is `steps` steps of every copy, and overwrites the round before it."""
+
+    def __init__(
+        self,
+        env: EnvBase,
+        make_env: EnvMaker,
+        policy: Policy,
+        steps: int,
+        *,
+        config: Mapping[str, Any],
+        seed: int,
+        compiler: Compiler,
+    ) -> None:
+        self.env, self.policy, self.steps = env, policy, steps
+        self.copies = env.batch_size[0]
+        self.frames_per_round = self.copies * steps
+        self.frames = 0
+        self.views = TensorDict(batch_size=(self.copies, steps))
+        self._make_env, self._config, self._seed, self._compiler = make_env, config, seed, compiler
+        self._collector: BaseCollector | None = None
+        self._rounds: Iterator[TensorDictBase] = iter(())
+        self._rollout = TensorDict()
+        self._arrays: Arrays = {}
+        self._floats: Arrays = {}
+        self._sums: defaultdict[str, float] = defaultdict(float)
+
+    def collect(self) -> TensorDictBase:
+        """The next round, as `{group name: view}` of shape `[copies, steps]`, on the CPU."""
+        collector = self._started()
+        is_fast = isinstance(collector, FastCollector)
+        if not is_fast:
+            collector.update_policy_weights_()
+        try:
+            rollout = next(self._rounds)
+        except Exception:
+            if is_fast:  # An env that is handed a NaN often fails in a way that hides the cause.
+                self._refuse_non_finite(to_arrays(collector.rollout))
+            raise
+        if not self._arrays:
+            self._adopt(rollout if is_fast else rollout.clone())
+        elif not is_fast:
+            self._rollout.update_(rollout)
+        self._refuse_non_finite(self._floats)
+        self._count_episodes()
+        self.frames += self.frames_per_round
+        return self.views
+
+    def _started(self) -> BaseCollector:
+        # Started late, so that a source can still change the policy and a resume can reseed.
+        if self._collector is None:
+            seed = derive_seed(self._seed, "from frame", self.frames)
+            self.env.set_seed(seed)
+            size = self.frames_per_round
+            if self._config["name"] == "process":
+                workers = self._config["workers"]
+                collector = process_collector(self._make_env, seed, self.policy, size, workers)
+            elif self._config["name"] == "direct":
+                collector = direct_collector(self.env, self.policy, size)
+            else:
+                collector = FastCollector(
+                    self.env,
+                    self.policy,
+                    frames_per_batch=size,
+                    return_same_td=True,
+                    compiler=self._compiler,
+                )
+            self._collector, self._rounds = collector, iter(collector)
+        return self._collector
+
+    def _adopt(self, rollout: TensorDictBase) -> None:
+        self._rollout, self._arrays = rollout, to_arrays(rollout)
+        for group in self.policy.groups:
+            self.views[group.name] = group.view(rollout)
+        watched = [
+            key
+            for group in self.policy.groups
+            for key in (
+                *(group.key(*key) for key in group.observations),
+                group.key("policy", "action"),
+                *(("next", *group.key(*key)) for key in (*group.observations, ("reward",))),
+            )
+        ]
+        self._floats = {k: self._arrays[k] for k in watched if self._arrays[k].dtype.kind == "f"}
+
+    def _refuse_non_finite(self, arrays: Arrays) -> None:
+        found = []
+        for key, array in arrays.items():
+            finite = np.isfinite(array)
+            if not finite.all() and "episode_return" not in key:
+                step, copy = np.argwhere(~finite.swapaxes(0, 1))[0][:2]
+                # Within a step: the observation, then the action, then what followed.
+                order = 2 if key[0] == "next" else 0 if "observation" in key else 1
+                found.append((step, order, copy, key, array[~finite][0]))
+        if found:
+            step, order, copy, key, value = min(found)
+            name = ".".join(part for part in key if part not in ("next", "policy"))
+            source = "The policy" if order == 1 else f"Copy {copy} of the env"
+            frame = self.frames + (step + 1) * self.copies
+            raise NonFiniteError(f"{source} gave {value} in its {name} near frame {frame:,}.")
+
+    def _count_episodes(self) -> None:
+        done = self._arrays["next", "done"][..., 0]
+        if not done.any():
+            return
+        self._sums["episodes"] += int(done.sum())
+        self._sums["episode_length"] += float(self._arrays["next", "episode_length"][done].sum())
+        agents = sum(len(group.agents) or 1 for group in self.policy.groups)
+        for group in self.policy.groups:
+            total = float(self._arrays["next", *group.key("episode_return")][done].sum())
+            self._sums["episode_return"] += total / agents
+            if len(self.policy.groups) > 1:
+                self._sums[f"episode_return/{group.name}"] += total / len(group.agents)
+
+    def take_metrics(self) -> dict[str, float]:
+        """Means over the episodes that have ended since the last call."""
+        sums, self._sums = self._sums, defaultdict(float)
+        episodes = sums.pop("episodes", 0)
+        return {name: total / episodes for name, total in sums.items()}
+
+    def transform_state(self) -> dict[str, torch.Tensor]:
+        if (
+            self._config["name"] == "process"
+            and self._collector
+            and self._make_env.config["transforms"]
+        ):
+            state = self._collector.state_dict()["worker0"]["env_state_dict"]
+            return {name: value for name, value in state.items() if torch.is_tensor(value)}
+        return transform_state(self.env)
+
+    def state_dict(self) -> dict[str, Any]:
+        is_fast = isinstance(self._collector, FastCollector)
+        return {
+            "frames": self.frames,
+            "collector": self._started().state_dict() if is_fast else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.frames = state["frames"]
+        if state["collector"] is None or state["collector"]["env"] is None:
+            notify("The env could not be saved mid-episode, so its copies start new episodes.")
+        else:
+            self._started().load_state_dict(state["collector"])
+
+    def close(self) -> None:
+        if self._collector is not None:
+            self._collector.shutdown()

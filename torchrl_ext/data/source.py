@@ -1,0 +1,47 @@
+"""What the training loop asks of the place where minibatches come from."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from torchrl_ext.data.collection import Collection
+from torchrl_ext.data.ring import Ring
+
+
+class Minibatch(NamedTuple):
+    """`fetch(*arguments)` is `{group name: view}`. Fetching late puts it in the update's graph."""
+
+    fetch: Callable[..., TensorDictBase]
+    arguments: tuple[Tensor, ...]
+
+    def get(self) -> TensorDictBase:
+        return self.fetch(*self.arguments)
+
+
+class Source(ABC):
+    """After each `advance`, iterating gives the minibatches that the round has earned."""
+
+    def __init__(self, collection: Collection, batch_size: int) -> None:
+        self.collection, self.batch_size = collection, batch_size
+        self.rings: dict[str, Ring] = {}  # checkpointed by their new rows alone
+
+    @abstractmethod
+    def advance(self) -> None: ...
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Minibatch]: ...
+
+    @abstractmethod
+    def updates_within(self, frames: int) -> int:
+        """How many minibatches a run of `frames` frames gets, at most."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"collection": self.collection.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.collection.load_state_dict(state["collection"])

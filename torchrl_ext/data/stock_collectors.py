@@ -1,0 +1,80 @@
+"""TorchRL's own collectors, set up to give right results on this project's envs."""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+import signal
+from typing import Any
+
+from torchrl.collectors import BaseCollector, Collector, MultiSyncCollector
+from torchrl.data import Composite, Unbounded
+from torchrl.envs import EnvBase, TensorDictPrimer
+from torchrl.weight_update import SharedMemWeightSyncScheme
+
+from torchrl_ext.envs import EnvMaker
+from torchrl_ext.envs.spaces import Key
+from torchrl_ext.errors import UsageError
+from torchrl_ext.models import Policy
+from torchrl_ext.seeding import derive_seed, seed_everything
+
+_OPTIONS: dict[str, Any] = {
+    "track_traj_ids": False,
+    "auto_register_policy_transforms": False,
+    "trust_policy": True,
+    "storing_device": "cpu",
+}
+
+
+def direct_collector(env: EnvBase, policy: Policy, frames_per_batch: int) -> BaseCollector:
+    return Collector(
+        _with_memory(env, policy.memory_shapes),
+        policy,
+        frames_per_batch=frames_per_batch,
+        policy_device=policy.device,
+        env_device="cpu",
+        **_OPTIONS,
+    )
+
+
+def process_collector(
+    make_env: EnvMaker, seed: int, policy: Policy, frames_per_batch: int, workers: int
+) -> BaseCollector:
+    copies = make_env.config["num_envs"]
+    if copies % workers:
+        raise UsageError(
+            f"env.num_envs={copies} must be a multiple of collector.workers={workers}."
+        )
+    in_worker = functools.partial(_worker_env, make_env, copies // workers, policy.memory_shapes)
+    return MultiSyncCollector(
+        [functools.partial(in_worker, derive_seed(seed, "worker", i)) for i in range(workers)],
+        policy,
+        frames_per_batch=frames_per_batch,
+        cat_results=0,
+        policy_device="cpu",
+        env_device="cpu",
+        weight_sync_schemes={"policy": SharedMemWeightSyncScheme(atomic=False)},
+        **_OPTIONS,
+    )
+
+
+def _worker_env(
+    make_env: EnvMaker, copies: int, memory: dict[Key, tuple[int, ...]], seed: int
+) -> EnvBase:
+    if multiprocessing.parent_process() is not None:
+        seed_everything(derive_seed(seed, "policy"))
+        # Ctrl-C reaches the whole process group. The run saves first, then ends its workers.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    return _with_memory(make_env(seed, copies), memory)
+
+
+def _with_memory(env: EnvBase, shapes: dict[Key, tuple[int, ...]]) -> EnvBase:
+    """TorchRL carries a value from one step to the next only if the env's specs name it."""
+    if not shapes:
+        return env
+    primers = Composite(shape=env.batch_size)
+    for key, shape in shapes.items():
+        if len(key) > 1:
+            primers[key[0]] = Composite(shape=(*env.batch_size, shape[0]))
+        primers[key] = Unbounded((*env.batch_size, *shape))
+    return env.append_transform(TensorDictPrimer(primers, expand_specs=False))

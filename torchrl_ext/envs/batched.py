@@ -1,0 +1,134 @@
+"""A simulator as a TorchRL env, and either of them as a stepper of plain arrays."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torchrl.data import Binary, Categorical, Composite, Unbounded
+from torchrl.envs import EnvBase
+
+from torchrl_ext.envs.episodes import DONE, IS_INIT, LENGTH, TERMINATED, TRUNCATED, Episodes
+from torchrl_ext.envs.simulator import Simulator
+from torchrl_ext.envs.spaces import Arrays, as_key, choices, to_spec
+
+
+class BatchedEnv(EnvBase):
+    """The TorchRL env that every suite becomes. `docs/envs.md` lists its keys."""
+
+    def __init__(self, simulator: Simulator, max_steps: int | None = None) -> None:
+        super().__init__(batch_size=(simulator.copies,))
+        self.simulator = simulator
+        self.episodes = Episodes(simulator, max_steps)
+
+        flag = Categorical(2, (simulator.copies, 1), dtype=torch.bool)
+        observations, actions, rewards = (Composite(shape=self.batch_size) for _ in range(3))
+        observations[IS_INIT] = flag.clone()
+        observations[LENGTH] = Unbounded(flag.shape, dtype=torch.int64)
+        for group in simulator.groups:
+            batch = (simulator.copies, *group.shape)
+            if group.agents:
+                for spec in (observations, actions, rewards):
+                    spec[group.name] = Composite(shape=batch)
+            for spec, leaves in ((observations, group.observations), (actions, group.actions)):
+                for key, leaf in leaves.items():
+                    spec[group.key(*key)] = to_spec(leaf, batch)
+            if group.masked:
+                size = sum(choices(group.action_space))
+                observations[group.key("action_mask")] = Binary(
+                    size, (*batch, size), None, torch.bool
+                )
+            observations[group.key("episode_return")] = Unbounded((*batch, 1))
+            rewards[group.key("reward")] = Unbounded((*batch, 1))
+        self.observation_spec = observations
+        self.full_action_spec = actions
+        self.full_reward_spec = rewards
+        flags = {name: flag.clone() for (name,) in (DONE, TERMINATED, TRUNCATED)}
+        self.full_done_spec = Composite(flags, shape=self.batch_size)
+        self.is_closed = False
+
+    def _reset(self, tensordict: TensorDictBase | None, **_: Any) -> TensorDictBase:
+        mask = None if tensordict is None else tensordict.get("_reset", None)
+        copies = None if mask is None else mask.cpu().numpy().nonzero()[0]
+        return self._to_tensordict(self.episodes.reset(copies))
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        actions = to_arrays(tensordict.select(*self.action_keys))
+        return self._to_tensordict(self.episodes.step(actions))
+
+    def _set_seed(self, seed: int | None) -> None:
+        if seed is not None:
+            self.simulator.seed(seed)
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        if not self.is_closed:
+            self.is_closed = True
+            self.simulator.close()
+
+    def _to_tensordict(self, arrays: Arrays) -> TensorDictBase:
+        result = TensorDict(batch_size=self.batch_size)
+        for group in self.simulator.groups:
+            if group.agents:
+                result[group.name] = TensorDict(batch_size=(*self.batch_size, *group.shape))
+        for key, array in arrays.items():
+            # TorchRL writes into these tensors at a reset, so they cannot share the arrays.
+            result[key] = torch.tensor(array)
+        return result
+
+
+class Stepper(Protocol):
+    """An env that restarts its finished copies, seen as arrays."""
+
+    @property
+    def now(self) -> Arrays: ...
+    def reset(self) -> Arrays: ...
+    def step_and_reset(self, actions: Arrays) -> tuple[Arrays, Arrays]: ...
+    def state_dict(self) -> dict[str, Any] | None: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+def stepper_for(env: EnvBase) -> Stepper:
+    """Without transforms, a step builds no TensorDict, which is most of TorchRL's cost."""
+    return env.episodes if isinstance(env, BatchedEnv) else _TransformedStepper(env)
+
+
+class _TransformedStepper:
+    def __init__(self, env: EnvBase) -> None:
+        self._env = env
+        self._carrier = TensorDict()
+        self.now: Arrays = {}
+
+    def reset(self) -> Arrays:
+        return self._carry(self._env.reset())
+
+    def step_and_reset(self, actions: Arrays) -> tuple[Arrays, Arrays]:
+        for key in self._env.action_keys:
+            self._carrier[key] = torch.from_numpy(actions[as_key(key)])
+        stepped, following = self._env.step_and_maybe_reset(self._carrier)
+        return to_arrays(stepped["next"]), self._carry(following)
+
+    def _carry(self, tensordict: TensorDictBase) -> Arrays:
+        self._carrier, self.now = tensordict, to_arrays(tensordict)
+        return self.now
+
+    def state_dict(self) -> dict[str, Any] | None:
+        episodes = self._env.episodes.state_dict()
+        if episodes is None:
+            return None
+        return {
+            "episodes": episodes,
+            "now": self.now,
+            "transform": self._env.transform.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._env.episodes.load_state_dict(state["episodes"])
+        self._env.transform.load_state_dict(state["transform"])
+        for key, array in state["now"].items():
+            self._carrier[key] = torch.tensor(array)
+        self._carry(self._carrier)
+
+
+def to_arrays(tensordict: TensorDictBase) -> Arrays:
+    return {as_key(key): value.numpy(force=True) for key, value in tensordict.items(True, True)}

@@ -1,0 +1,80 @@
+"""Episode boundaries and raw returns, derived in one place for every suite."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from torchrl_ext.envs.simulator import Indices, Simulator
+from torchrl_ext.envs.spaces import Arrays
+
+DONE, TERMINATED, TRUNCATED = ("done",), ("terminated",), ("truncated",)
+IS_INIT, LENGTH = ("is_init",), ("episode_length",)
+
+
+class Episodes:
+    """Adds the time limit, `done`, `is_init`, `episode_length` and each `episode_return`.
+
+    The returns are summed here, below any transform, so they are always the raw ones.
+    """
+
+    def __init__(self, simulator: Simulator, max_steps: int | None = None) -> None:
+        self.simulator, self.max_steps = simulator, max_steps
+        copies = simulator.copies
+        self._never = np.zeros((copies, 1), bool)
+        self._rewards = {g.key("episode_return"): g.key("reward") for g in simulator.groups}
+        self._returns = {
+            group.key("episode_return"): np.zeros((copies, *group.shape, 1))
+            for group in simulator.groups
+        }
+        self.now: Arrays = {}
+
+    def reset(self, copies: Indices | None = None) -> Arrays:
+        """What all copies show once `copies` (by default, all) have started new episodes."""
+        if copies is None or not self.now:
+            copies = np.arange(self.simulator.copies)
+        fresh = self.simulator.reset(copies)
+        for key, total in self._returns.items():
+            total[copies] = 0
+            fresh[key] = total[copies].astype(np.float32)
+        fresh[LENGTH] = np.zeros((len(copies), 1), np.int64)
+        fresh[IS_INIT] = np.ones((len(copies), 1), bool)
+        for flag in (DONE, TERMINATED, TRUNCATED):
+            fresh[flag] = self._never[copies]
+        if len(copies) < self.simulator.copies:
+            for key, rows in fresh.items():
+                fresh[key] = self.now[key].copy()
+                fresh[key][copies] = rows
+        self.now = fresh
+        return fresh
+
+    def step(self, actions: Arrays) -> Arrays:
+        after = self.simulator.step(actions)
+        length = after[LENGTH] = self.now[LENGTH] + 1
+        if self.max_steps:
+            after[TRUNCATED] = after[TRUNCATED] | (length >= self.max_steps)
+        after[DONE] = after[TERMINATED] | after[TRUNCATED]
+        after[IS_INIT] = self._never
+        for key, total in self._returns.items():
+            total += after[self._rewards[key]]
+            after[key] = total.astype(np.float32)
+        self.now = after
+        return after
+
+    def step_and_reset(self, actions: Arrays) -> tuple[Arrays, Arrays]:
+        """The step's outcome, and what the next step starts from."""
+        after = self.step(actions)
+        finished = after[DONE].nonzero()[0]
+        return after, self.reset(finished) if len(finished) else after
+
+    def state_dict(self) -> dict[str, Any] | None:
+        state = self.simulator.state_dict()
+        if state is None:
+            return None
+        return {"simulator": state, "now": self.now, "returns": self._returns}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.simulator.load_state_dict(state["simulator"])
+        self.now = state["now"]
+        self._returns = {key: total.copy() for key, total in state["returns"].items()}

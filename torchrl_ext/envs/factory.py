@@ -1,0 +1,101 @@
+"""From the `env` config to a batched env."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+from torchrl.envs import EnvBase
+
+from torchrl_ext import registry
+from torchrl_ext.envs import gym
+from torchrl_ext.envs.batched import BatchedEnv
+from torchrl_ext.envs.simulator import Simulator
+from torchrl_ext.envs.torchrl import TorchRLSimulator
+from torchrl_ext.envs.transforms import with_transforms
+from torchrl_ext.errors import UsageError, unknown
+from torchrl_ext.plain_data import from_config
+from torchrl_ext.seeding import RandomStream
+
+_DEFAULTS = {"suite": "gym", "kwargs": {}, "num_envs": 1, "max_steps": None, "transforms": []}
+
+
+def make_env(config: Mapping[str, Any] | str, seed: int = 0, **changes: Any) -> EnvBase:
+    """The env for an `env` config, or for an id: `make_env("CartPole-v1", num_envs=4)`."""
+    settings = {"id": config} if isinstance(config, str) else dict(config)
+    return EnvMaker(settings | changes)(seed)
+
+
+class EnvMaker:
+    """Makes envs from one config. It holds their factory, so it can travel to a worker."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self.config = _DEFAULTS | from_config(config)
+        self._factory = self._find_factory()
+
+    def __call__(self, seed: int, num_envs: int | None = None) -> EnvBase:
+        # Whatever an env draws or seeds while it is built must not reach the run's generators.
+        with RandomStream(seed).active():
+            simulator = self._simulator(num_envs or self.config["num_envs"])
+            simulator.seed(seed)
+            env = BatchedEnv(simulator, self.config["max_steps"])
+            return with_transforms(env, self.config["transforms"])
+
+    def _find_factory(self) -> Callable[..., Any]:
+        env_id = str(self.config["id"])
+        if registered := registry.envs.find(env_id):
+            return registered
+        module, _, name = env_id.rpartition(":")
+        if module and all(part.isidentifier() for part in name.split(".")):
+            registry.import_module(module)
+            if name not in gymnasium.registry:
+                return registry.locate(env_id)
+        if self.config["suite"] == "gym":
+            return gym.factory_for(env_id, self.config["max_steps"])
+        if self.config["suite"] == "vmas":
+            from torchrl_ext.envs import vmas
+
+            return vmas.factory_for(env_id)
+        raise unknown("env.suite", self.config["suite"], ["gym", "vmas"])
+
+    def _simulator(self, copies: int) -> Simulator:
+        factory, kwargs = self._factory, self.config["kwargs"]
+        if not callable(factory):
+            raise UsageError(f"env.id={self.config['id']} must be a function or class, not an env.")
+        if isinstance(factory, type) and _is_vmas(factory, "scenario", "BaseScenario"):
+            from torchrl_ext.envs import vmas
+
+            return vmas.VmasSimulator(vmas.from_scenario(factory(), copies, **kwargs))
+        if "num_envs" in registry.parameters_of(factory):
+            kwargs = kwargs | {"num_envs": copies}
+        registry.check_arguments(factory, "env.kwargs", **kwargs)
+        make = functools.partial(factory, **kwargs)
+        first = make()
+
+        def copies_of_first(count: int) -> list[Any]:
+            made = [first, *(make() for _ in range(count - 1))]
+            if len({id(getattr(env, "unwrapped", env)) for env in made}) < count:
+                raise UsageError(f"env.id={self.config['id']} must make a new env at each call.")
+            return made
+
+        if isinstance(first, gymnasium.Env):
+            return gym.GymSimulator(copies_of_first(copies))
+        if isinstance(first, EnvBase):
+            return TorchRLSimulator(copies_of_first(-(-copies // first.batch_size.numel())))
+        if _is_vmas(type(first), "environment", "Environment"):
+            from torchrl_ext.envs import vmas
+
+            return vmas.VmasSimulator(first)
+        raise UsageError(
+            f"env.id={self.config['id']} made a {type(first).__module__}.{type(first).__name__}. "
+            "It must make one Gymnasium env, a TorchRL env or a VMAS env."
+        )
+
+
+def _is_vmas(kind: type, module: str, name: str) -> bool:
+    """Checks without importing VMAS: where it is not imported, nothing can be of its types."""
+    found = sys.modules.get(f"vmas.simulator.{module}")
+    return found is not None and issubclass(kind, getattr(found, name))

@@ -1,0 +1,169 @@
+"""Gymnasium envs as a simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import load_env_creator
+from numpy.typing import NDArray
+
+from torchrl_ext import registry
+from torchrl_ext.envs import gym_state
+from torchrl_ext.envs.codec import Codec
+from torchrl_ext.envs.episodes import TERMINATED, TRUNCATED
+from torchrl_ext.envs.groups import Group
+from torchrl_ext.envs.simulator import Dialect, Indices, Simulator
+from torchrl_ext.envs.spaces import Arrays, choices
+from torchrl_ext.errors import UsageError, missing_extra, unknown
+from torchrl_ext.seeding import derive_seed
+
+MASK = "action_mask"
+_EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+
+
+def factory_for(env_id: str, max_steps: int | None) -> Callable[..., gymnasium.Env[Any, Any]]:
+    module, _, name = env_id.rpartition(":")
+    if module:
+        registry.import_module(module)
+    if name not in gymnasium.registry:
+        raise unknown("env.id", name, [*gymnasium.registry, *registry.envs.names()])
+    spec = gymnasium.registry[name]
+
+    def make(**kwargs: Any) -> gymnasium.Env[Any, Any]:
+        try:
+            creator = spec.entry_point
+            creator = load_env_creator(creator) if isinstance(creator, str) else creator
+        except (gymnasium.error.DependencyNotInstalled, ImportError):
+            for package, extra in _EXTRAS.items():
+                if str(spec.entry_point).startswith(package):
+                    raise missing_extra(name, extra) from None
+            raise
+        options = {"max_episode_steps": max_steps, "disable_env_checker": True} | kwargs
+        own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
+        if creator is not None:
+            registry.check_arguments(creator, "env.kwargs", **spec.kwargs | own)
+        return gymnasium.make(spec, **options)
+
+    return make
+
+
+class GymDialect(Dialect):
+    name = "gym"
+
+    def __init__(self, groups: list[Group]) -> None:
+        super().__init__(groups)
+        (self.group,) = groups
+        self.observations = Codec(self.group.observation_space, ("observation",))
+        self.actions = Codec(self.group.action_space, ("action",))
+        self._mask_size = sum(choices(self.group.action_space))
+
+    def read(self, observation: Any, action_mask: Any = None) -> Arrays:
+        if action_mask is None and isinstance(observation, Mapping):
+            action_mask = observation.get(MASK)
+        if self.group.masked and action_mask is None:
+            raise UsageError("This agent was trained with action masks: pass action_mask=.")
+        return self.read_batch([observation], [action_mask])
+
+    def read_batch(self, observations: Sequence[Any], masks: Sequence[Any]) -> Arrays:
+        arrays = self.observations.encode(observations)
+        if self.group.masked:
+            arrays[MASK,] = np.stack([flat_mask(mask, self._mask_size) for mask in masks])
+        return arrays
+
+    def write(self, actions: Arrays, observation: Any) -> Any:
+        return self.actions.decode(actions)[0]
+
+
+def flat_mask(mask: Any, size: int) -> NDArray[np.bool_]:
+    """One flag per value of each choice, from one array or from an array per choice."""
+    if mask is None:  # Some envs give none with their last observation.
+        return np.ones(size, bool)
+    parts = list(mask.values()) if isinstance(mask, Mapping) else mask
+    if isinstance(parts, tuple | list):
+        parts = np.concatenate([np.ravel(part) for part in parts if part is not None])
+    flat = np.asarray(parts, bool).ravel()
+    if len(flat) != size:
+        raise UsageError(f"The action mask has {len(flat)} entries, but the actions need {size}.")
+    return flat
+
+
+class GymSimulator(Simulator):
+    """Steps its copies in a plain loop, which has no autoreset mode to get wrong."""
+
+    dialect: GymDialect
+
+    def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]]) -> None:
+        self.envs, self.copies = envs, len(envs)
+        self._seeds: list[int | None] = [None] * self.copies
+        env = envs[0]
+        self.time_limit = env.spec.max_episode_steps if env.spec else None
+        for name in ("observation_space", "action_space"):
+            if getattr(env, name, None) is None:
+                raise UsageError(f"The env has no {name}. Set it in __init__.")
+
+        observation_space = env.observation_space
+        self._mask_of: Callable[[Any, Any, Any], Any] | None = None
+        if isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces:
+            parts = [(name, part) for name, part in observation_space.items() if name != MASK]
+            observation_space = spaces.Dict(parts)
+            self._mask_of = lambda env, observation, info: observation[MASK]
+        elif env.has_wrapper_attr("action_masks"):
+            self._mask_of = lambda env, observation, info: env.get_wrapper_attr("action_masks")()
+        elif choices(env.action_space) and MASK in _checked_reset(env, seed=0)[1]:
+            self._mask_of = lambda env, observation, info: info.get(MASK)
+        masked = self._mask_of is not None
+        self.dialect = GymDialect([Group(observation_space, env.action_space, masked=masked)])
+
+    def seed(self, seed: int) -> None:
+        self._seeds = [derive_seed(seed, "copy", index) for index in range(self.copies)]
+
+    def reset(self, copies: Indices) -> Arrays:
+        envs = [self.envs[index] for index in copies]
+        results = [_checked_reset(self.envs[index], self._seeds[index]) for index in copies]
+        for index in copies:
+            self._seeds[index] = None
+        observations, infos = zip(*results, strict=True)
+        return self._observe(envs, observations, infos)
+
+    def step(self, actions: Arrays) -> Arrays:
+        decoded = self.dialect.actions.decode(actions)
+        results = [env.step(decoded[index]) for index, env in enumerate(self.envs)]
+        try:
+            observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+            reward = np.array(rewards, np.float32).reshape(self.copies, 1)
+            flags = np.array((terminated, truncated), bool).reshape(2, self.copies, 1)
+        except (TypeError, ValueError):
+            raise UsageError(
+                "The env's step() must return (observation, reward, terminated, truncated, info), "
+                f"with one number as the reward. It returned {results[0]!r:.200}"
+            ) from None
+        arrays = self._observe(self.envs, observations, infos)
+        arrays["reward",], arrays[TERMINATED], arrays[TRUNCATED] = reward, flags[0], flags[1]
+        return arrays
+
+    def _observe(self, envs: Sequence[Any], observations: Any, infos: Any) -> Arrays:
+        masks = list(map(self._mask_of, envs, observations, infos)) if self._mask_of else ()
+        return self.dialect.read_batch(observations, masks)
+
+    def state_dict(self) -> Any:
+        states = [gym_state.save(env) for env in self.envs]
+        return None if any(state is None for state in states) else states
+
+    def load_state_dict(self, state: Any) -> None:
+        for env, saved in zip(self.envs, state, strict=True):
+            gym_state.restore(env, saved)
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+
+def _checked_reset(env: gymnasium.Env[Any, Any], seed: int | None) -> tuple[Any, dict[str, Any]]:
+    result = env.reset(seed=seed)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise UsageError(f"The env's reset() must return (observation, info), not {result!r:.200}")
+    return result

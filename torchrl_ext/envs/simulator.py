@@ -1,0 +1,68 @@
+"""What an adapter for a suite of envs provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchrl_ext.envs.groups import Group
+from torchrl_ext.envs.spaces import Arrays
+
+Indices = NDArray[np.intp]
+
+
+class Dialect(ABC):
+    """How a suite spells observations and actions. A loaded agent speaks it without the env."""
+
+    name: ClassVar[str]
+
+    def __init__(self, groups: list[Group], **options: Any) -> None:
+        self.groups, self.options = groups, options
+
+    @abstractmethod
+    def read(self, observation: Any, action_mask: Any = None) -> Arrays:
+        """One observation of the env's own, as arrays with a batch dimension."""
+
+    @abstractmethod
+    def write(self, actions: Arrays, observation: Any) -> Any:
+        """The env's own action, in the form that goes with `observation`."""
+
+
+class Simulator(ABC):
+    """Copies of an env, stepped together on NumPy arrays that have one row per copy.
+
+    It never resets by itself, and never changes an array that it has returned.
+    """
+
+    copies: int
+    dialect: Dialect
+    time_limit: int | None = None
+
+    @property
+    def groups(self) -> list[Group]:
+        return self.dialect.groups
+
+    @abstractmethod
+    def seed(self, seed: int) -> None:
+        """Fix the randomness from the next reset on."""
+
+    @abstractmethod
+    def reset(self, copies: Indices) -> Arrays:
+        """Start new episodes in `copies`, and return their observations and masks alone."""
+
+    @abstractmethod
+    def step(self, actions: Arrays) -> Arrays:
+        """Observations, masks, each group's `reward`, and `terminated` and `truncated`."""
+
+    def state_dict(self) -> Any:
+        """What `load_state_dict` needs to go on mid-episode, or None if that is not possible."""
+        return None
+
+    def load_state_dict(self, state: Any) -> None:
+        raise NotImplementedError
+
+    @abstractmethod
+    def close(self) -> None: ...

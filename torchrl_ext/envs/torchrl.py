@@ -1,0 +1,191 @@
+"""Any TorchRL env as a simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym_spaces
+from tensordict import TensorDict, TensorDictBase
+from torchrl import data
+from torchrl.envs import EnvBase
+
+from torchrl_ext.envs.episodes import TERMINATED, TRUNCATED
+from torchrl_ext.envs.groups import Group
+from torchrl_ext.envs.simulator import Dialect, Indices, Simulator
+from torchrl_ext.envs.spaces import Arrays, Key, array_dtype, as_key, choices, from_spec, shape_of
+from torchrl_ext.errors import UsageError
+from torchrl_ext.seeding import RandomStream, derive_seed
+
+# Observations that TorchRL's own transforms and wrappers add, which are not the task's.
+_BOOKKEEPING = {"action_mask", "episode_reward", "info", "is_init", "mask", "step_count"}
+
+
+class TorchRLDialect(Dialect):
+    """TensorDicts. `fields` gives, for each array, the env's own key, dtype and one-hot sizes."""
+
+    name = "torchrl"
+
+    def read(self, observation: Any, action_mask: Any = None) -> Arrays:
+        if not isinstance(observation, TensorDictBase):
+            raise UsageError("This agent was trained on a TorchRL env: pass it a TensorDict.")
+        arrays: Arrays = {}
+        for group in self.groups:
+            batch = (observation.numel(), *group.shape)
+            for key, leaf in group.observations.items():
+                field = self.options["fields"][group.key(*key)]
+                value = observation[field["key"]]
+                if field["one_hot"]:
+                    parts = value.byte().split(field["one_hot"], -1)
+                    value = torch.stack([part.argmax(-1) for part in parts], -1)
+                array = value.numpy(force=True).astype(array_dtype(leaf))
+                arrays[group.key(*key)] = array.reshape(*batch, *shape_of(leaf))
+            if group.masked:
+                mask = observation[self.options["fields"][group.key("action_mask")]["key"]]
+                array = mask.numpy(force=True).astype(bool)
+                arrays[group.key("action_mask")] = array.reshape(*batch, -1)
+        return arrays
+
+    def write(self, actions: Arrays, observation: Any) -> Any:
+        """A copy of `observation` with the actions in it, as `env.step` takes it."""
+        result = observation.copy()
+        for group in self.groups:
+            batch = (*observation.batch_size, *group.shape)
+            for key in group.actions:
+                field = self.options["fields"][group.key(*key)]
+                value = torch.tensor(actions[group.key(*key)])
+                if sizes := field["one_hot"]:
+                    indices = value.reshape(-1, len(sizes)).unbind(-1)
+                    value = torch.cat(list(map(torch.nn.functional.one_hot, indices, sizes)), -1)
+                value = value.reshape(*batch, *field["shape"])
+                result[field["key"]] = value.to(getattr(torch, field["dtype"]))
+        return result
+
+
+class TorchRLSimulator(Simulator):
+    """Steps one batched env, or several of any one batch size, as a single batch."""
+
+    def __init__(self, envs: Sequence[EnvBase]) -> None:
+        self.envs = envs
+        self._each = envs[0].batch_size.numel()
+        self.copies = self._each * len(envs)
+        self._carriers: list[TensorDictBase] = [TensorDict() for _ in envs]
+        self._fields: dict[Key, dict[str, Any]] = {}
+        self._reward_keys: dict[str, Key] = {}
+        self.dialect = TorchRLDialect(self._find_groups(envs[0]), fields=self._fields)
+        self.seed(0)
+
+    def seed(self, seed: int) -> None:
+        # Many TorchRL envs seed and use torch's global generator.
+        self._random = RandomStream(seed)
+        with self._random.active():
+            for index, env in enumerate(self.envs):
+                env.set_seed(derive_seed(seed, "copy", index) >> 1)
+
+    def reset(self, copies: Indices) -> Arrays:
+        wanted = np.isin(np.arange(self.copies), copies).reshape(len(self.envs), self._each)
+        parts = []
+        with self._random.active(), torch.no_grad():
+            for index in wanted.any(1).nonzero()[0]:
+                env, rows = self.envs[index], wanted[index]
+                if rows.all():
+                    self._carriers[index] = env.reset()
+                else:
+                    mask = torch.from_numpy(rows).reshape(*env.batch_size, 1)
+                    carrier = self._carriers[index].set("_reset", mask)
+                    self._carriers[index] = env.reset(carrier, select_reset_only=True)
+                arrays = self.dialect.read(self._carriers[index])
+                parts.append({key: array[rows] for key, array in arrays.items()})
+        return _joined(parts)
+
+    def step(self, actions: Arrays) -> Arrays:
+        parts = []
+        with self._random.active(), torch.no_grad():
+            for index, env in enumerate(self.envs):
+                rows = slice(index * self._each, (index + 1) * self._each)
+                own = {key: array[rows] for key, array in actions.items()}
+                stepped = env.step(self.dialect.write(own, self._carriers[index]))
+                parts.append(self._outcome(stepped["next"]))
+                self._carriers[index] = env.step_mdp(stepped)
+        return _joined(parts)
+
+    def _outcome(self, after: TensorDictBase) -> Arrays:
+        arrays = self.dialect.read(after)
+        for group in self.groups:
+            reward = after[self._reward_keys[group.name]].float().reshape(self._each, -1)
+            reward = reward.expand(-1, max(len(group.agents), 1)).reshape(-1, *group.shape, 1)
+            arrays[group.key("reward")] = reward.numpy(force=True).copy()
+        done, terminated = (
+            after[flag].reshape(self._each, -1).all(1, keepdim=True).numpy(force=True)
+            for flag in ("done", "terminated")
+        )
+        arrays[TERMINATED], arrays[TRUNCATED] = terminated, done & ~terminated
+        return arrays
+
+    def _find_groups(self, env: EnvBase) -> list[Group]:
+        if "done" not in env.full_done_spec:
+            raise UsageError("The env needs a `done` flag at the root of its done spec.")
+        dims = len(env.batch_size)
+        teams = [
+            name
+            for name, spec in env.full_action_spec.items()
+            if isinstance(spec, data.Composite) and spec.ndim > dims
+        ]
+        return [self._find_group(env, (name,)) for name in teams] or [self._find_group(env, ())]
+
+    def _find_group(self, env: EnvBase, prefix: Key) -> Group:
+        observed, acted = (
+            specs[prefix] if prefix else specs
+            for specs in (env.full_observation_spec, env.full_action_spec)
+        )
+        dims = len(env.batch_size) + len(prefix)
+        observation_space = self._adopt(observed, prefix, "observation", dims)
+        action_space = self._adopt(acted, prefix, "action", dims)
+        masked = "action_mask" in observed and bool(choices(action_space))
+        if masked:
+            self._fields[*prefix, "action_mask"] = {"key": (*prefix, "action_mask")}
+        name = prefix[0] if prefix else "agent"
+        agents = tuple(f"{name}_{index}" for index in range(acted.shape[-1])) if prefix else ()
+
+        rewards = [as_key(key) for key in env.reward_keys]
+        own = [key for key in rewards if key[: len(prefix)] == prefix]
+        own = own or [key for key in rewards if len(key) == 1]
+        if len(own) != 1 or env.full_reward_spec[own[0]].shape[dims:].numel() != 1:
+            raise UsageError(f"'{name}' needs exactly one reward per step. The env has {rewards}.")
+        self._reward_keys[name] = own[0]
+        return Group(observation_space, action_space, name, agents, masked)
+
+    def _adopt(self, specs: Any, prefix: Key, role: str, dims: int) -> gym_spaces.Space[Any]:
+        """The space of `specs`, which is a Dict unless they hold only one entry."""
+        ignored = [name for name in _BOOKKEEPING if role == "observation" and name in specs]
+        specs = specs.exclude(*ignored)
+        specs = specs.exclude(
+            *(k for k, s in specs.items(True, True) if isinstance(s, data.NonTensor))
+        )
+        names = list(specs.keys())
+        if not names:
+            raise UsageError(
+                f"The env's specs have no {role} for {'.'.join(prefix) or 'the agent'}."
+            )
+        for key, spec in specs.items(True, True):
+            path = as_key(key)
+            one_hot = []
+            if isinstance(spec, data.OneHot):
+                one_hot = [int(n) for n in getattr(spec, "nvec", None) or [spec.space.n]]
+            self._fields[*prefix, role, *path[len(names) == 1 :]] = {
+                "key": (*prefix, *path),
+                "shape": tuple(spec.shape[dims:]),
+                "dtype": str(spec.dtype).removeprefix("torch."),
+                "one_hot": one_hot,
+            }
+        return from_spec(specs[names[0]] if len(names) == 1 else specs, dims)
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close(raise_if_closed=False)
+
+
+def _joined(parts: list[Arrays]) -> Arrays:
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}

@@ -1,0 +1,173 @@
+"""VMAS scenarios as a simulator."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from torchrl_ext import registry
+from torchrl_ext.envs import object_state
+from torchrl_ext.envs.episodes import TERMINATED, TRUNCATED
+from torchrl_ext.envs.simulator import Indices, Simulator
+from torchrl_ext.envs.spaces import Arrays
+from torchrl_ext.envs.teams import VmasDialect, form_groups
+from torchrl_ext.errors import UsageError, unknown
+from torchrl_ext.seeding import RandomStream
+
+with contextlib.redirect_stderr(io.StringIO()):  # The old `gym` that it imports prints a notice.
+    import vmas
+    from vmas.simulator.environment import Environment
+
+SCENARIOS = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
+
+# One reset of the whole batch costs about as much as this many resets of single copies.
+_BATCH_RESET_FROM = 4
+# In smaller batches, a tensor's first dimension may equal the number of copies by chance.
+_SMALLEST_MERGED_BATCH = 16
+
+
+def factory_for(env_id: str) -> Callable[..., Environment]:
+    if env_id not in SCENARIOS:
+        raise unknown("env.id", env_id, [*SCENARIOS, *registry.envs.names()])
+    return lambda num_envs, **kwargs: from_scenario(_load(env_id), num_envs, **kwargs)
+
+
+def _load(name: str) -> Any:
+    # `vmas.scenarios` is a list that hides the package of the same name.
+    return registry.import_module("vmas.scenarios").load(f"{name}.py").Scenario()
+
+
+def from_scenario(scenario: Any, num_envs: int, **kwargs: Any) -> Environment:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Scenario kwargs")
+        try:
+            return Environment(scenario, num_envs=num_envs, **kwargs)
+        except UserWarning as unused:
+            raise UsageError(f"env.kwargs: {str(unused).split('. This will')[0]}.") from None
+
+
+class VmasSimulator(Simulator):
+    """Drives the env below its public methods, which share one random state across the process."""
+
+    def __init__(self, env: Environment) -> None:
+        self.env, self.copies, self.time_limit = env, env.num_envs, env.max_steps
+        env.terminated_truncated, env.dict_spaces = True, False
+        self._agents = [agent.name for agent in env.agents]
+        observation_spaces = env.get_observation_space(self._observations())
+        both = zip(observation_spaces, env.get_action_space(), strict=True)
+        pairs = [(_to_gymnasium(observed), _to_gymnasium(acted)) for observed, acted in both]
+        groups = form_groups(dict(zip(self._agents, pairs, strict=True)))
+        self.dialect = VmasDialect(groups, agents=self._agents)
+        self.seed(0)
+        self._merges = self.copies >= _SMALLEST_MERGED_BATCH and self._resets_row_by_row()
+
+    def seed(self, seed: int) -> None:
+        self._random = RandomStream(seed)
+
+    def reset(self, copies: Indices) -> Arrays:
+        with self._random.active(), torch.no_grad():
+            if len(copies) == self.copies:
+                self.env.scenario.env_reset_world_at(None)
+            elif self._merges and len(copies) >= _BATCH_RESET_FROM:
+                self._reset_all_and_keep_others(copies)
+            else:
+                for index in copies.tolist():
+                    self.env.scenario.env_reset_world_at(index)
+            self.env.steps[copies.tolist()] = 0
+            arrays = self.dialect.read(self._observations())
+        return {key: array[copies] for key, array in arrays.items()}
+
+    def step(self, actions: Arrays) -> Arrays:
+        listed = [action.to(self.env.device) for action in self.dialect.write(actions, [])]
+        with self._random.active(), torch.no_grad():
+            observations, rewards, terminated, truncated, _ = self._step(listed)
+        arrays = self.dialect.read(observations)
+        for group in self.groups:
+            own = [rewards[self._agents.index(agent)].reshape(-1, 1) for agent in group.agents]
+            arrays[group.key("reward")] = torch.stack(own, 1).float().numpy(force=True)
+        arrays[TERMINATED] = terminated.bool().reshape(-1, 1).numpy(force=True)
+        arrays[TRUNCATED] = truncated.reshape(-1, 1).numpy(force=True)
+        return arrays
+
+    def _step(self, actions: list[torch.Tensor]) -> Any:
+        return Environment.step.__wrapped__(self.env, actions)
+
+    def _observations(self) -> list[Any]:
+        return [self.env.scenario.observation(agent) for agent in self.env.agents]
+
+    def _values(self) -> dict[object_state.Path, Any]:
+        values = object_state.values_in(self.env.scenario)
+        return {path: v.clone() if torch.is_tensor(v) else v for path, v in values.items()}
+
+    def _has_rows(self, value: Any) -> bool:
+        return torch.is_tensor(value) and value.shape[:1] == (self.copies,)
+
+    def _resets_row_by_row(self) -> bool:
+        """Whether all that a reset changes lies in tensors with one row per copy."""
+        with self._random.active(), torch.no_grad():
+            for _ in range(2):
+                self._step(
+                    [
+                        Environment.get_random_action.__wrapped__(self.env, agent)
+                        for agent in self.env.agents
+                    ]
+                )
+            before = self._values()
+            self.env.scenario.env_reset_world_at(None)
+        after = self._values()
+        for path in before.keys() | after.keys():
+            old, new = before.get(path), after.get(path)
+            if self._has_rows(old) and self._has_rows(new):
+                same = old.shape == new.shape  # type: ignore[union-attr]
+            elif torch.is_tensor(old) and torch.is_tensor(new):
+                same = torch.equal(old, new)
+            else:
+                same = type(old) is type(new) and old == new
+            if not same:
+                return False
+        return True
+
+    def _reset_all_and_keep_others(self, copies: Indices) -> None:
+        scenario = self.env.scenario
+        before = {
+            p: v.clone() for p, v in object_state.values_in(scenario).items() if self._has_rows(v)
+        }
+        scenario.env_reset_world_at(None)
+        rows = torch.as_tensor(copies, device=self.env.device)
+        for path, fresh in object_state.values_in(scenario).items():
+            kept = before.get(path)
+            if kept is not None and not torch.equal(kept, fresh):
+                kept[rows] = fresh[rows].to(kept.dtype)
+                object_state.assign(scenario, path, kept)
+
+    def state_dict(self) -> Any:
+        return {"values": self._values(), "steps": self.env.steps, "random": self._random.state}
+
+    def load_state_dict(self, state: Any) -> None:
+        for path, value in state["values"].items():
+            value = value.to(self.env.device, copy=True) if torch.is_tensor(value) else value
+            object_state.assign(self.env.scenario, path, value)
+        self.env.steps.copy_(state["steps"])
+        self._random.state = state["random"]
+
+    def close(self) -> None:
+        if self.env.viewer is not None:
+            self.env.viewer.close()
+
+
+def _to_gymnasium(space: Any) -> spaces.Space[Any]:
+    match type(space).__name__:
+        case "Dict":
+            return spaces.Dict({name: _to_gymnasium(part) for name, part in space.items()})
+        case "Discrete":
+            return spaces.Discrete(int(space.n))
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(space.nvec)
+    return spaces.Box(space.low, space.high, space.shape, np.float32)

@@ -1,0 +1,63 @@
+"""Errors that the user can mend, and the one-line notices that a run prints."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+
+
+class UsageError(Exception):
+    """The message names the cause, so the command line shows it without a traceback."""
+
+
+class NonFiniteError(UsageError):
+    """A NaN or an infinity stopped the run."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped the run, after it saved a checkpoint."""
+
+    def __init__(self, message: str, signal_name: str = "SIGINT") -> None:
+        super().__init__(message)
+        self.status = 128 + signal.Signals[signal_name]
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `choices`, with the nearest one that is."""
+    by_lowercase = {choice.lower(): choice for choice in sorted(choices)}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1, cutoff=0.5)
+    message = f"Unknown {what} '{name}'."
+    if nearest:
+        message += f" Did you mean '{by_lowercase[nearest[0]]}'?"
+    if 0 < len(by_lowercase) <= 30:
+        message += f" Choose from: {', '.join(by_lowercase.values())}."
+    return UsageError(message)
+
+
+def missing_extra(feature: str, extra: str) -> UsageError:
+    return UsageError(
+        f"{feature} needs the '{extra}' extra. In the torchrl-ext folder, run: "
+        f'pip install ".[{extra}]"'
+    )
+
+
+def notify(message: str) -> None:
+    from tqdm import tqdm
+
+    tqdm.write(message, file=sys.stderr)
+
+
+@contextlib.contextmanager
+def exit_on_mistake() -> Iterator[None]:
+    """End the process with a message in place of a traceback."""
+    try:
+        yield
+    except UsageError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt as interrupt:
+        print(str(interrupt) or "Interrupted.", file=sys.stderr)
+        raise SystemExit(getattr(interrupt, "status", 128 + signal.SIGINT)) from None

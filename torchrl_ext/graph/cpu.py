@@ -1,0 +1,87 @@
+"""Faster matrix products on a CPU. Neither measure changes what a graph computes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import platform
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import fx
+
+aten = torch.ops.aten
+
+# Multiply-adds from which oneDNN's faster kernels outweigh its ten microseconds of set-up.
+_LARGE_PRODUCT = 2_000_000
+# Beyond this many terms, a library's blocked kernel beats a fused loop.
+_LARGEST_INLINED = 1_000_000
+
+
+def _products(graph: fx.Graph) -> Iterator[tuple[fx.Node, tuple[int, int, int]]]:
+    for node in list(graph.nodes):
+        if node.target in (aten.mm.default, aten.addmm.default, aten.bmm.default):
+            left, right = (operand.meta["shape"] for operand in node.args[-2:])
+            yield node, (left[-2], left[-1], right[-1])
+
+
+def has_large_products(module: fx.GraphModule) -> bool:
+    return any(m * k * n >= _LARGE_PRODUCT for _, (m, k, n) in _products(module.graph))
+
+
+def inline_thin_products(module: fx.GraphModule) -> None:
+    """Write products with a side of one as sums, which Inductor fuses with their neighbours."""
+    graph, call = module.graph, module.graph.call_function
+    for node, (m, k, n) in list(_products(graph)):
+        if node.kwargs or 1 not in (m, k, n) or m * k * n > _LARGEST_INLINED:
+            continue
+        *bias, left, right = node.args
+        with graph.inserting_before(node):
+            rows = call(aten.unsqueeze.default, (left, -1))
+            columns = call(aten.unsqueeze.default, (right, -3))
+            product = call(aten.sum.dim_IntList, (call(aten.mul.Tensor, (rows, columns)), [-2]))
+            if bias:
+                product = call(aten.add.Tensor, (product, bias[0]))
+        node.replace_all_uses_with(product)
+        graph.erase_node(node)
+    module.recompile()
+
+
+def on_onednn(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Run `function`'s products on oneDNN, which uses AVX-512 on AMD cores where MKL does not."""
+    return _allowing_bfloat16(function) if _onednn_keeps_float32() else function
+
+
+def _allowing_bfloat16(function: Callable[..., Any]) -> Callable[..., Any]:
+    # Torch sends float32 products to oneDNN only when it may round them. Without AMX it does not.
+    settings: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+
+    def run(*args: Any) -> Any:
+        before = settings.fp32_precision
+        settings.fp32_precision = "bf16"
+        try:
+            return function(*args)
+        finally:
+            settings.fp32_precision = before
+
+    return run
+
+
+@functools.cache
+def _onednn_keeps_float32() -> bool:
+    if torch.backends.cpu.get_cpu_capability() != "AVX512" or torch.cpu._is_amx_tile_supported():
+        return False
+    # Every bit of the mantissa must survive a product with the identity.
+    probe = torch.rand(256, 256, generator=torch.Generator().manual_seed(0))
+    return torch.equal(_allowing_bfloat16(torch.mm)(probe, torch.eye(256)), probe)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each update's buffers to the system and faulting them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 256 << 20)

@@ -1,0 +1,144 @@
+"""Actors: modules that read a group's view and write `action`, as TorchRL's losses expect."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
+from torch.distributions import Normal
+from torchrl.envs import ExplorationType, exploration_type
+from torchrl.modules import TanhNormal
+
+from torchrl_ext.envs import Group
+from torchrl_ext.errors import UsageError
+from torchrl_ext.models.actions import ActionLayout
+from torchrl_ext.models.distributions import ActionDistribution
+from torchrl_ext.models.network import Network
+from torchrl_ext.plain_data import from_config
+
+
+class Actor(TensorDictModuleBase):
+    """Subclasses take `(group, model, **options)` and set `actions` and `network`.
+
+    Those arguments are saved, so that a checkpoint rebuilds the actor without the recipe.
+    """
+
+    actions: ActionLayout
+    network: Network
+    out_keys: list[str] = ["action"]  # noqa: RUF012  (TensorDictModuleBase wants a list)
+    _kinds: ClassVar[dict[str, type[Actor]]] = {}
+
+    def __init__(self, group: Group, model: Mapping[str, Any], **options: Any) -> None:
+        super().__init__()
+        self.group = group
+        self._arguments = from_config({"model": model, **options})
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        Actor._kinds[f"{cls.__module__}:{cls.__qualname__}"] = cls
+
+    @property
+    def in_keys(self) -> list[Any]:
+        keys = [*self.network.in_keys, *([("action_mask",)] if self.group.masked else [])]
+        return [key[0] if len(key) == 1 else key for key in keys]
+
+    @property
+    def is_exploring(self) -> bool:
+        return exploration_type() in (None, ExplorationType.RANDOM)
+
+    def describe(self) -> dict[str, Any]:
+        kind = f"{type(self).__module__}:{type(self).__qualname__}"
+        return {"kind": kind, "group": self.group.describe(), "arguments": self._arguments}
+
+    @staticmethod
+    def rebuild(description: Mapping[str, Any]) -> Actor:
+        kind = Actor._kinds.get(description["kind"])
+        if kind is None:
+            raise UsageError(
+                f"This agent's actor is {description['kind']}. Import or define it before loading."
+            )
+        return kind(Group.rebuild(description["group"]), **description["arguments"])
+
+
+class _ProbabilisticActor(Actor):
+    out_keys: list[str] = ["action", "action_log_prob"]  # noqa: RUF012
+    dist_sample_keys: ClassVar[list[str]] = ["action"]
+    log_prob_keys: ClassVar[list[str]] = ["action_log_prob"]
+
+
+class StochasticActor(_ProbabilisticActor):
+    """A categorical for each choice and a normal for each continuous value.
+
+    The normal's width does not depend on the state. Its sample is stored and scored as drawn,
+    and clipped only on its way to the env.
+    """
+
+    def __init__(
+        self,
+        group: Group,
+        model: Mapping[str, Any],
+        log_std_init: float = 0.0,
+        scale_actions: bool = True,
+    ) -> None:
+        super().__init__(group, model, log_std_init=log_std_init, scale_actions=scale_actions)
+        self.actions = ActionLayout(group, scale_actions)
+        outputs = self.actions.logits + self.actions.continuous
+        self.network = Network(group, model, outputs, head_gain=0.01)
+        if self.actions.continuous:
+            agents = () if model["share_params"] else group.shape
+            initial = torch.full((*agents, self.actions.continuous), float(log_std_init))
+            self.log_std = nn.Parameter(initial)
+        self.to(group.device)
+
+    def get_dist(self, view: TensorDictBase) -> ActionDistribution:
+        outputs, logits, normal = self.network(view), None, None
+        if self.actions.sizes:
+            scores = outputs[..., : self.actions.logits]
+            logits = self.actions.per_choice(scores, view.get("action_mask", None))
+        if self.actions.continuous:
+            loc = outputs[..., self.actions.logits :]
+            normal = Normal(loc, self.log_std.exp(), validate_args=False)
+        return ActionDistribution(logits, normal)
+
+    def forward(self, view: TensorDictBase) -> TensorDictBase:
+        distribution = self.get_dist(view)
+        action = distribution.sample() if self.is_exploring else distribution.mode
+        return view.update({"action": action, "action_log_prob": distribution.log_prob(action)})
+
+
+class SquashedGaussianActor(_ProbabilisticActor):
+    """A normal with a state-dependent width, squashed into the action bounds by tanh."""
+
+    out_keys: list[str] = ["action"]  # noqa: RUF012
+    one: Tensor
+
+    def __init__(self, group: Group, model: Mapping[str, Any]) -> None:
+        super().__init__(group, model)
+        self.actions = bounded_actions(group)
+        self.network = Network(group, model, 2 * self.actions.continuous, head_gain=0.01)
+        self.register_buffer("one", torch.ones(()), persistent=False)
+        self.to(group.device)
+
+    def get_dist(self, view: TensorDictBase) -> TanhNormal:
+        loc, log_std = self.network(view).chunk(2, -1)
+        return TanhNormal(loc, log_std.clamp(-20, 2).exp(), low=-self.one, high=self.one)
+
+    def forward(self, view: TensorDictBase) -> TensorDictBase:
+        distribution = self.get_dist(view)
+        action = distribution.rsample() if self.is_exploring else distribution.deterministic_sample
+        return view.set("action", action)
+
+
+def bounded_actions(group: Group) -> ActionLayout:
+    """The layout of actions that are all continuous and bounded, or an error."""
+    actions = ActionLayout(group)
+    if actions.sizes or not actions.is_bounded:
+        raise UsageError(
+            "This recipe needs continuous actions with finite bounds, but the env's action space "
+            f"is {group.action_space}. The ppo recipe serves any action space."
+        )
+    return actions

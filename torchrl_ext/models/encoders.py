@@ -1,0 +1,117 @@
+"""From an observation's arrays to one vector of features."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from torch import Tensor, nn
+
+from torchrl_ext import registry
+from torchrl_ext.envs.spaces import Leaf, choice_sizes, is_image, shape_of
+from torchrl_ext.errors import UsageError, unknown
+
+# Settings of the `model` config that go to any model that names them.
+_SHARED_SETTINGS = ("hidden", "activation", "init")
+
+
+def build_model(
+    name: str, in_shape: Sequence[int], config: Mapping[str, Any]
+) -> tuple[nn.Module, int]:
+    """The model called `name`, and how many features it returns."""
+    factory = registry.models.find(name)
+    if factory is None and ":" in name:
+        factory = registry.locate(name)
+        if not (isinstance(factory, type) and issubclass(factory, nn.Module)):
+            raise UsageError(f"The model {name} must be a torch.nn.Module class.")
+    if factory is None:
+        raise unknown("model", name, registry.models.names())
+    named = registry.parameters_of(factory)
+    kwargs = {key: config[key] for key in _SHARED_SETTINGS if key in named}
+    if name == config["id"]:
+        kwargs |= config["kwargs"]
+    registry.check_arguments(factory, "(in_shape, **model.kwargs)", in_shape, **kwargs)
+    model = factory(tuple(in_shape), **kwargs)
+
+    # This call also fills in lazy layers, before an optimiser or a target network meets them.
+    training = model.training
+    with torch.no_grad():
+        features = model.eval()(torch.zeros(2, *in_shape))
+    model.train(training)
+    if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
+        found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        raise UsageError(f"The model {name} must return [batch, features]. For 2 rows: {found}.")
+    return model, features.shape[1]
+
+
+class ObservationEncoder(nn.Module):
+    """Joins an observation's arrays, each with one batch dimension, into one vector.
+
+    Choices become one-hot and images pass through `model.image`. Any `model.id` but the MLP
+    gets an observation that is a single image or matrix in its own shape.
+    """
+
+    def __init__(self, leaves: Sequence[Leaf], config: Mapping[str, Any]) -> None:
+        super().__init__()
+        first = leaves[0]
+        is_grid = len(leaves) == 1 and isinstance(first, Box) and len(first.shape) > 1
+        self.includes_body = is_grid and config["id"] != "mlp"
+        self.parts = nn.ModuleList()
+        self.size = 0
+        for leaf in leaves:
+            part: _OneHot | _Values = (
+                _OneHot(leaf) if isinstance(leaf, Discrete | MultiDiscrete) else _Values(leaf)
+            )
+            model: nn.Module = nn.Flatten()
+            size = math.prod(part.shape)
+            if self.includes_body or is_image(leaf):
+                name = config["id"] if self.includes_body else config["image"]
+                model, size = build_model(name, part.shape, config)
+            self.parts.append(nn.Sequential(part, model))
+            self.size += size
+
+    def forward(self, arrays: Sequence[Tensor]) -> Tensor:
+        features = [part(array) for part, array in zip(self.parts, arrays, strict=True)]
+        return features[0] if len(features) == 1 else torch.cat(features, -1)
+
+
+class _OneHot(nn.Module):
+    element: Tensor
+    value: Tensor
+
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__()
+        sizes = np.ravel(choice_sizes(leaf))  # type: ignore[arg-type]
+        self.shape = (int(sizes.sum()),)
+        element = torch.as_tensor(np.repeat(np.arange(len(sizes)), sizes))
+        self.register_buffer("element", element, persistent=False)
+        self.register_buffer("value", torch.cat([torch.arange(n) for n in sizes]), persistent=False)
+
+    def forward(self, indices: Tensor) -> Tensor:
+        chosen = indices.reshape(len(indices), -1).index_select(1, self.element)
+        return (chosen == self.value).float()
+
+
+class _Values(nn.Module):
+    """Floats. An image comes out with its channels first and, if it is of integers, in [0, 1]."""
+
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__()
+        self.shape = shape_of(leaf) or (1,)
+        self.channels_last, self.scale = False, 1.0
+        if isinstance(leaf, Box) and is_image(leaf):
+            self.channels_last = len(self.shape) > 2 and self.shape[-1] < self.shape[-3]
+            height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+            self.shape = (math.prod(self.shape) // (height * width), height, width)
+            brightest = float(leaf.high.max())
+            self.scale = 1 / brightest if 1 < brightest < math.inf else 1.0
+
+    def forward(self, array: Tensor) -> Tensor:
+        if self.channels_last:
+            array = array.movedim(-1, -3)
+        values = array.reshape(len(array), *self.shape).float()
+        return values if self.scale == 1 else values * self.scale

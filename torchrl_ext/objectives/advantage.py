@@ -1,0 +1,94 @@
+"""Advantages and value targets for a whole rollout."""
+
+from __future__ import annotations
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+from torchrl.modules import set_recurrent_mode
+
+from torchrl_ext.models import ValueCritic
+from torchrl_ext.models.normalizer import CLIP, RunningMoments
+
+# Rows per call of the critic, which bounds the memory that images take.
+_CHUNK = 8192
+
+
+def discounted_sums(values: Tensor, discounts: Tensor) -> Tensor:
+    """`sums[:, t] = values[:, t] + discounts[:, t] * sums[:, t + 1]`, in log2(T) passes.
+
+    TorchRL's versions either loop over time in Python or pad each episode to the longest.
+    """
+    sums, discounts, stride = values.clone(), discounts.clone(), 1
+    while stride < sums.shape[1]:
+        sums[:, :-stride] += discounts[:, :-stride] * sums[:, stride:]
+        discounts[:, :-stride] *= discounts[:, stride:].clone()
+        stride *= 2
+    return sums
+
+
+class Advantage(nn.Module):
+    """Generalised advantage estimation on a view of shape `[copies, time]`.
+
+    Each step bootstraps from its own next observation, so a truncation never sees the episode
+    after it. With `normalize_returns`, rewards are first divided by the running deviation of
+    the discounted return.
+    """
+
+    def __init__(
+        self, critic: ValueCritic, gamma: float, lmbda: float, normalize_returns: bool = False
+    ) -> None:
+        super().__init__()
+        self.critic, self.gamma, self.lmbda = critic, gamma, lmbda
+        self.returns = RunningMoments() if normalize_returns else None
+        self._carried: dict[str, Tensor] = {}  # from the end of one rollout to the next
+        self.to(next(critic.parameters()).device)
+
+    @torch.no_grad()
+    def forward(self, view: TensorDictBase) -> TensorDictBase:
+        value, next_value = self._values(view)
+        reward = view["next", "reward"] if self.returns is None else self._scaled_reward(view)
+        error = reward + self.gamma * next_value * ~view["next", "terminated"] - value
+        advantage = discounted_sums(error, self.gamma * self.lmbda * ~view["next", "done"])
+        return view.update(
+            {"state_value": value, "advantage": advantage, "value_target": advantage + value}
+        )
+
+    def _values(self, view: TensorDictBase) -> tuple[Tensor, Tensor]:
+        following = view["next"].copy()
+        network = self.critic.network
+        if network.memory_shape is None:
+            return self._stepwise(view), self._stepwise(following)
+        key = network.memory_key
+        first = view["next", "reward"].new_zeros(len(view), 1, *network.memory_shape)
+        first = self._carried.get("memory", first).to(first)
+        view[key] = first.expand(*view.shape, *network.memory_shape)
+        with set_recurrent_mode(True):
+            value = self.critic(view)["state_value"]
+        after = following[key] = view["next", key]
+        view[key] = torch.cat([first, after[:, :-1]], 1)
+        self._carried["memory"] = after[:, -1:].clone()
+        following["is_init"] = torch.zeros_like(view["is_init"])
+        return value, self._stepwise(following)
+
+    def _stepwise(self, view: TensorDictBase) -> Tensor:
+        chunks = view.select(*self.critic.in_keys).reshape(-1).split(_CHUNK)
+        values = torch.cat([self.critic(chunk)["state_value"] for chunk in chunks])
+        return values.unflatten(0, view.shape)
+
+    def _scaled_reward(self, view: TensorDictBase) -> Tensor:
+        assert self.returns is not None
+        reward, discounts = view["next", "reward"], self.gamma * ~view["is_init"]
+        earned = reward.clone()
+        if "return" in self._carried:
+            earned[:, 0] += discounts[:, 0] * self._carried["return"].to(earned)
+        returns = discounted_sums(earned.flip(1), discounts.flip(1))
+        self._carried["return"] = returns[:, 0].clone()
+        self.returns.update(returns)
+        return (reward / self.returns.std).clamp(-CLIP, CLIP)
+
+    def get_extra_state(self) -> dict[str, Tensor]:
+        return self._carried
+
+    def set_extra_state(self, state: dict[str, Tensor]) -> None:
+        self._carried = dict(state)

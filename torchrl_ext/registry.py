@@ -1,0 +1,109 @@
+"""Names for envs and models: by decorator, by import path or by entry point."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from torchrl_ext.errors import UsageError, unknown
+
+Factory = TypeVar("Factory", bound=Callable[..., Any])
+
+
+class Registry:
+    def __init__(self, kind: str, built_in: Mapping[str, str]) -> None:
+        self.kind = kind
+        self._built_in = built_in
+        self._registered: dict[str, Callable[..., Any]] = {}
+
+    def register(self, name: str) -> Callable[[Factory], Factory]:
+        """Name a factory. A second use of a name replaces the first, as a notebook cell needs."""
+        if not isinstance(name, str):
+            raise UsageError(f'Give the {self.kind} a name: @register_{self.kind}("name").')
+
+        def decorate(factory: Factory) -> Factory:
+            self._registered[name] = factory
+            return factory
+
+        return decorate
+
+    def names(self) -> list[str]:
+        return sorted({*self._registered, *self._paths()})
+
+    def find(self, name: str) -> Callable[..., Any] | None:
+        """The factory that has this name, if any."""
+        if name in self._registered:
+            return self._registered[name]
+        path = self._paths().get(name)
+        return locate(path) if path else None
+
+    def _paths(self) -> dict[str, str]:
+        installed = entry_points(group=f"torchrl_ext.{self.kind}s")
+        return {**{entry.name: entry.value for entry in installed}, **self._built_in}
+
+
+envs = Registry("env", {})
+models = Registry(
+    "model",
+    {"mlp": "torchrl_ext.models.bodies:MLP", "cnn": "torchrl_ext.models.bodies:CNN"},
+)
+register_env = envs.register
+register_model = models.register
+
+
+def import_module(name: str) -> ModuleType:
+    """Import a user's module, from the working directory too."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"'{name}' is not a module name. Write it as in an import: my_lab.envs")
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise UsageError(f"No module '{name}' is installed or in {Path.cwd()}.") from None
+        raise  # The module exists and one of its own imports failed.
+
+
+def import_modules(names: Iterable[str] | str) -> None:
+    for name in [names] if isinstance(names, str) else names:
+        import_module(name)
+
+
+def locate(path: str) -> Any:
+    """The object at `module:attribute`."""
+    module_name, _, attributes = path.partition(":")
+    found: Any = import_module(module_name)
+    for attribute in attributes.split("."):
+        if not hasattr(found, attribute):
+            public = (name for name in dir(found) if not name.startswith("_"))
+            raise unknown(f"name in {module_name}:", attribute, public)
+        found = getattr(found, attribute)
+    return found
+
+
+def parameters_of(factory: Callable[..., Any]) -> list[str]:
+    """The keyword arguments that `factory` names. `**kwargs` names none."""
+    parameters = inspect.signature(factory).parameters.values()
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+
+
+def check_arguments(factory: Callable[..., Any], key: str, *args: Any, **kwargs: Any) -> None:
+    """Refuse arguments from the config that `factory` cannot take, naming their `key`."""
+    try:
+        inspect.signature(factory).bind_partial(*args, **kwargs)
+        inspect.signature(factory).bind(*args, **kwargs)
+    except TypeError as error:
+        known = parameters_of(factory)
+        for name in kwargs:
+            if name not in known and repr(name) in str(error):
+                raise unknown(f"argument in {key}:", name, known) from None
+        name = getattr(factory, "__name__", factory)
+        raise UsageError(f"{key} does not fit {name}: {error}.") from None

@@ -1,0 +1,104 @@
+"""A trained agent, loaded without its env or its recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from omegaconf import DictConfig
+from torchrl.envs import EnvBase
+
+from torchrl_ext import registry
+from torchrl_ext.data.acting import Acting
+from torchrl_ext.envs import Group
+from torchrl_ext.envs.episodes import IS_INIT
+from torchrl_ext.envs.gym import GymDialect
+from torchrl_ext.envs.live import LiveTransforms
+from torchrl_ext.envs.teams import VmasDialect
+from torchrl_ext.envs.torchrl import TorchRLDialect
+from torchrl_ext.errors import NonFiniteError, UsageError, unknown
+from torchrl_ext.graph import Compiler
+from torchrl_ext.models import Policy
+from torchrl_ext.plain_data import from_config
+from torchrl_ext.training import checkpoints
+
+_DIALECTS: dict[str, Any] = {kind.name: kind for kind in (GymDialect, VmasDialect, TorchRLDialect)}
+
+
+def describe_agent(
+    policy: Policy, env: EnvBase, transform_state: Mapping[str, torch.Tensor], cfg: DictConfig
+) -> dict[str, Any]:
+    dialect = env.simulator.dialect
+    return {
+        "policy": policy.describe(),
+        "weights": policy.state_dict(),
+        "dialect": {
+            "name": dialect.name,
+            "groups": [group.describe() for group in dialect.groups],
+            "options": dialect.options,
+        },
+        "transform_state": transform_state,
+        **from_config({"transforms": cfg.env.transforms, "imports": cfg.imports}),
+    }
+
+
+class Agent:
+    """Everything between the env's own observation and its own action, on the CPU."""
+
+    def __init__(self, description: Mapping[str, Any]) -> None:
+        registry.import_modules(description["imports"])
+        with torch.random.fork_rng(devices=[]):  # Initial weights must not use up the caller's.
+            self.policy = Policy.rebuild(description["policy"])
+        self.policy.load_state_dict(description["weights"])
+        saved = description["dialect"]
+        groups = [Group.rebuild(group) for group in saved["groups"]]
+        self._dialect = _DIALECTS[saved["name"]](groups, **saved["options"])
+        self._acting = Acting(self.policy, Compiler("trace"), "agent", explore=False)
+        self._transform_setup = (description["transforms"], description["transform_state"])
+        self._transforms: LiveTransforms | None = None
+        self._copies = 0
+        self.reset()
+
+    def reset(self) -> None:
+        """Start a new episode, which clears memory and stacked frames."""
+        self._is_first = True
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """The deterministic action. Pass `action_mask` if the observation does not hold it."""
+        now = self._dialect.read(observation, action_mask)
+        for key, array in now.items():
+            if not np.isfinite(array).all():
+                raise NonFiniteError(f"The {'.'.join(key)} holds a NaN or an infinity.")
+        copies = len(next(iter(now.values())))
+        if copies != self._copies:
+            self._copies, self._is_first = copies, True
+            if self._transform_setup[0]:
+                self._transforms = LiveTransforms(self._dialect, copies, *self._transform_setup)
+        if self._transforms is None:
+            actions = self._acting(now | {IS_INIT: np.full((copies, 1), self._is_first)})
+        else:
+            actions = self._transforms.act(
+                self._acting(self._transforms.observe(now, self._is_first))
+            )
+        self._is_first = False
+        return self._dialect.write(actions, observation)
+
+
+def load(path: Path | str, which: Literal["last", "best"] = "last") -> Agent:
+    """The agent of a run's folder, or of one checkpoint file. No code from the file runs."""
+    path = Path(path).expanduser()
+    if which not in ("last", "best"):
+        raise unknown("checkpoint", which, ("last", "best"))
+    if path.is_file():
+        state = checkpoints.read(path)
+    else:
+        stored = checkpoints.Checkpoints(path)
+        has_best = which == "best" and stored.best.exists()
+        state = checkpoints.read(stored.best) if has_best else {}
+        state = stored.latest() or {} if which == "last" else state
+    if "agent" not in state:
+        raise UsageError(f"{path} holds no {which} checkpoint.")
+    return Agent(state["agent"])

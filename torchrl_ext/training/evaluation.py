@@ -1,0 +1,101 @@
+"""Deterministic episodes on separate copies of the env."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torchrl.envs import EnvBase
+
+from torchrl_ext.data.acting import Acting
+from torchrl_ext.envs import EnvMaker
+from torchrl_ext.envs.batched import stepper_for
+from torchrl_ext.envs.episodes import DONE, LENGTH
+from torchrl_ext.envs.transforms import load_transform_state
+from torchrl_ext.errors import NonFiniteError, notify
+from torchrl_ext.graph import Compiler
+from torchrl_ext.models import Policy
+from torchrl_ext.seeding import RandomStream, derive_seed
+
+_CAP_WITHOUT_TIME_LIMIT = 10_000
+
+
+def metric_names(policy: Policy) -> list[str]:
+    per_group = [f"eval_return/{group.name}" for group in policy.groups if group.agents]
+    return ["eval_return", "eval_return_std", "eval_length", *per_group]
+
+
+class Evaluator:
+    """Every evaluation starts from the same seeds and leaves training's random state alone.
+
+    Each copy owes a fixed number of episodes. Counting the first ones to end would favour the
+    short ones.
+    """
+
+    def __init__(
+        self,
+        make_env: EnvMaker,
+        policy: Policy,
+        config: Mapping[str, Any],
+        seed: int,
+        compiler: Compiler,
+    ) -> None:
+        self.policy, self.episodes, self._seed = policy, config["episodes"], seed
+        self._make_env, self._max_steps = make_env, config["max_steps"]
+        self._acting = Acting(policy, compiler, "evaluation", explore=False)
+        self._env: EnvBase | None = None
+        self._capped_by_default = False
+
+    def __call__(
+        self, transform_state: Mapping[str, Tensor], cancelled: Callable[[], bool] = lambda: False
+    ) -> dict[str, float]:
+        """The figures of `metric_names`, or none if `cancelled` cuts it short."""
+        env = self._opened()
+        stepper, (copies,) = stepper_for(env), env.batch_size
+        owed = (self.episodes + np.arange(copies)[::-1]) // copies
+        lengths: list[int] = []
+        returns: dict[str, list[Any]] = {group.name: [] for group in self.policy.groups}
+        with RandomStream(derive_seed(self._seed, "policy")).active():
+            env.set_seed(self._seed)
+            load_transform_state(env, transform_state)
+            now = stepper.reset()
+            while owed.any():
+                if cancelled():
+                    return {}
+                after, now = stepper.step_and_reset(self._acting(now))
+                for copy in after[DONE].nonzero()[0]:
+                    if owed[copy]:
+                        owed[copy] -= 1
+                        lengths.append(after[LENGTH][copy, 0])
+                        for group in self.policy.groups:
+                            returns[group.name].append(
+                                after[group.key("episode_return")][copy].ravel()
+                            )
+        if self._capped_by_default and max(lengths) >= _CAP_WITHOUT_TIME_LIMIT:
+            self._capped_by_default = False
+            notify(f"Evaluation ends episodes after {max(lengths):,} steps. Set eval.max_steps.")
+
+        by_group = [np.array(episodes, np.float64) for episodes in returns.values()]
+        by_episode = np.concatenate(by_group, 1).mean(1)
+        if not np.isfinite(by_episode).all():
+            raise NonFiniteError("The env gave a NaN or infinite reward during evaluation.")
+        values = [by_episode.mean(), by_episode.std(), np.mean(lengths), *map(np.mean, by_group)]
+        return dict(zip(metric_names(self.policy), map(float, values), strict=False))
+
+    def _opened(self) -> EnvBase:
+        if self._env is None:
+            copies = min(self.episodes, self._make_env.config["num_envs"])
+            self._env = self._make_env(self._seed, copies).eval()
+            episodes = self._env.episodes
+            limits = [limit for limit in (self._max_steps, episodes.max_steps) if limit]
+            self._capped_by_default = not (limits or episodes.simulator.time_limit)
+            episodes.max_steps = min(limits, default=None)
+            if self._capped_by_default:
+                episodes.max_steps = _CAP_WITHOUT_TIME_LIMIT
+        return self._env
+
+    def close(self) -> None:
+        if self._env is not None:
+            self._env.close(raise_if_closed=False)

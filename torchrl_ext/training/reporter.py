@@ -1,0 +1,68 @@
+"""Where a run's figures go: `metrics.csv`, the tracker and the progress bar."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from omegaconf import DictConfig
+from tqdm.auto import tqdm
+
+from torchrl_ext.errors import notify
+from torchrl_ext.plain_data import from_config
+from torchrl_ext.training.metrics_log import MetricsLog
+from torchrl_ext.training.result import draw_curve
+from torchrl_ext.training.trackers import GuardedTracker
+
+
+class Reporter:
+    def __init__(
+        self, cfg: DictConfig, run_dir: Path, frames: int, seconds: float, tracker_id: str | None
+    ) -> None:
+        self._dir, self._title, self._shows = run_dir, f"{cfg.recipe} on {cfg.env.id}", cfg.progress
+        self.tracker = GuardedTracker(from_config(cfg), run_dir, tracker_id)
+        self.log = MetricsLog(run_dir / "metrics.csv", frames)
+        self._origin = time.perf_counter() - seconds
+        self._last = (frames, seconds)
+        self._shown: dict[str, str] = {}
+        self._bar = tqdm(
+            desc=self._title,
+            total=cfg.frames,
+            initial=frames,
+            unit="frames",
+            unit_scale=True,
+            dynamic_ncols=True,
+            disable=None if cfg.progress else True,  # None: only on a terminal or in a notebook
+        )
+
+    @property
+    def seconds(self) -> float:
+        """Since training began, over all of the run's parts."""
+        return time.perf_counter() - self._origin
+
+    def advance(self, frames: int) -> None:
+        if not self._bar.disable:
+            self._bar.update(min(frames, self._bar.total) - self._bar.n)
+
+    def record(self, frames: int, metrics: Mapping[str, float]) -> None:
+        row = {"seconds": self.seconds, **metrics}
+        (frames_before, seconds_before), self._last = self._last, (frames, row["seconds"])
+        if frames > frames_before:
+            row["frames_per_second"] = (frames - frames_before) / (row["seconds"] - seconds_before)
+        self.log.add(frames, row)
+        self.tracker.log(frames, row)
+        for name, label in (("episode_return", "return"), ("eval_return", "eval")):
+            if name in row:
+                self._shown[label] = f"{row[name]:.1f}"
+        self._bar.set_postfix(self._shown, refresh=False)
+        if self._shows and self._bar.disable and "eval_return" in row:
+            figures = ", ".join(f"{label} {value}" for label, value in self._shown.items())
+            notify(f"{frames:,} frames in {row['seconds']:.0f} s: {figures}")
+
+    def draw_curve(self) -> None:
+        draw_curve(self._dir / "curve.png", self.log.rows(), self._title)
+
+    def close(self, succeeded: bool) -> None:
+        self._bar.close()
+        self.tracker.close(succeeded)

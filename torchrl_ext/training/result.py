@@ -1,0 +1,85 @@
+"""What a finished run leaves: `result.json` and `curve.png`."""
+
+from __future__ import annotations
+
+import json
+import platform
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torchrl_ext.training.files import replacing, write_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PACKAGES = ("torchrl-ext", "torch", "torchrl", "tensordict", "gymnasium", "vmas", "numpy")
+
+
+@dataclass(frozen=True)
+class Result:
+    dir: Path
+    eval_return: float
+    frames: int
+    seconds: float
+    summary: dict[str, Any] = field(repr=False)
+    """All of `result.json`."""
+
+    @classmethod
+    def read(cls, run_dir: Path | str) -> Result:
+        summary = json.loads(Path(run_dir, "result.json").read_text(encoding="utf-8"))
+        figures = (summary[name] for name in ("eval_return", "frames", "seconds"))
+        return cls(Path(run_dir), *figures, summary)
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """`metrics.csv`, with NaN where a row has no value for a column."""
+        import pandas as pd
+
+        return pd.read_csv(self.dir / "metrics.csv")
+
+
+def write_result(run_dir: Path, figures: Mapping[str, Any]) -> Result:
+    installed = ((name, next(iter(metadata.distributions(name=name)), None)) for name in _PACKAGES)
+    versions = {name: found.version for name, found in installed if found}
+    provenance = {
+        "versions": {"python": platform.python_version(), **versions},
+        "git_commit": _commit(Path.cwd()) or _commit(Path(__file__).parent),
+    }
+    write_text(run_dir / "result.json", json.dumps({**figures, **provenance}, indent=2) + "\n")
+    return Result.read(run_dir)
+
+
+def _commit(folder: Path) -> str | None:
+    if shutil.which("git") is None:
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    return (
+        subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.strip() or None
+    )
+
+
+def draw_curve(path: Path, rows: Sequence[Mapping[str, str]], title: str) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.subplots()
+    for name, label, style in (
+        ("episode_return", "training", "-"),
+        ("eval_return", "evaluation", "o-"),
+    ):
+        points = [(int(row["frames"]), float(row[name])) for row in rows if row.get(name)]
+        if points:
+            axes.plot(*zip(*points, strict=True), style, label=label, markersize=4)
+            axes.legend(frameon=False)
+    axes.set(xlabel="frames", ylabel="episode return")
+    axes.set_title(title, parse_math=False)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)
+    with replacing(path) as file:
+        figure.savefig(file, format="png", dpi=120)

@@ -1,0 +1,102 @@
+"""What a recipe is given to train with."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import torch
+from omegaconf import DictConfig
+
+from torchrl_ext import registry
+from torchrl_ext.data import Collection, Source
+from torchrl_ext.envs import EnvMaker, groups_of
+from torchrl_ext.errors import UsageError, unknown
+from torchrl_ext.graph import Compiler
+from torchrl_ext.models import Policy
+from torchrl_ext.seeding import derive_seed, seed_everything
+from torchrl_ext.training import folder, hardware
+from torchrl_ext.training.evaluation import Evaluator, metric_names
+from torchrl_ext.training.loop import Loop
+from torchrl_ext.training.result import Result
+from torchrl_ext.training.update import Update
+
+
+class Run:
+    """The env's `groups`, a `compiler`, and the loop that a recipe hands its parts to."""
+
+    def __init__(self, cfg: DictConfig, cleanup: contextlib.ExitStack) -> None:
+        self.cfg, self._cleanup = cfg, cleanup
+        self.dir = folder.choose_folder(cfg)
+        self.device = hardware.choose_device(cfg.device)
+        self.compiler = Compiler(cfg.compile, self.device)
+        cleanup.enter_context(hardware.tuned_process(self.device))
+        registry.import_modules(cfg.imports)
+        seed_everything(cfg.seed)
+
+        self._make_env = EnvMaker(cfg.env)
+        self.env = self._make_env(derive_seed(cfg.seed, "env"))
+        cleanup.callback(self.env.close, raise_if_closed=False)
+        if self.env.batch_size[0] != cfg.env.num_envs:
+            raise UsageError(
+                f"This env comes in batches of its own: set env.num_envs={self.env.batch_size[0]}, "
+                "or give its factory a num_envs argument."
+            )
+        self.groups = groups_of(self.env, self.device)
+        self._loop: Loop | None = None
+
+    def collect(self, policy: Policy, steps: int) -> Collection:
+        """Rounds of `steps` steps of each copy of the env, through the configured collector."""
+        collection = Collection(
+            self.env,
+            self._make_env,
+            policy,
+            steps,
+            config=self.cfg.collector,
+            seed=derive_seed(self.cfg.seed, "env"),
+            compiler=self.compiler,
+        )
+        self._cleanup.callback(collection.close)
+        return collection
+
+    def fit(self, source: Source, update: Update) -> None:
+        """Update on every minibatch of every round."""
+        for _ in self.rounds(source, update):
+            for minibatch in source:
+                update(minibatch)
+
+    def rounds(self, source: Source, update: Update) -> Iterator[int]:
+        """Advance `source` until the frames are spent, yielding their count after each round.
+
+        Between rounds it logs, evaluates and saves. A resumed run's state is loaded first.
+        """
+        policy, seed = source.collection.policy, derive_seed(self.cfg.seed, "evaluation")
+        evaluator = Evaluator(self._make_env, policy, self.cfg.eval, seed, self.compiler)
+        self._cleanup.callback(evaluator.close)
+        if self.cfg.eval.metric not in metric_names(policy):
+            raise unknown("eval.metric", self.cfg.eval.metric, metric_names(policy))
+        self._plan(source, update)
+        self._loop = Loop(
+            self.cfg, self.dir, self.compiler, source, update, evaluator, self._cleanup
+        )
+        return iter(self._loop)
+
+    def _plan(self, source: Source, update: Update) -> None:
+        cfg = self.cfg
+        agents = max(len(group.agents) or 1 for group in self.groups)
+        work = source.batch_size * agents * sum(p.numel() for p in update.parameters)
+        automatic = hardware.threads_for(work, torch.get_num_threads())
+        torch.set_num_threads(automatic if cfg.threads == "auto" else cfg.threads)
+        self.compiler.expected_calls = {
+            "policy": cfg.frames // cfg.env.num_envs,
+            "update": source.updates_within(cfg.frames),
+        }
+
+    @classmethod
+    def execute(cls, recipe: Callable[[DictConfig, Run], None], cfg: DictConfig) -> Result:
+        with contextlib.ExitStack() as cleanup:
+            run = cls(cfg, cleanup)
+            recipe(cfg, run)
+            if run._loop is None:
+                raise UsageError("The recipe must call run.fit or loop over run.rounds.")
+            return run._loop.finish()

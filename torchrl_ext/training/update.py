@@ -1,0 +1,196 @@
+"""One step of learning, for any algorithm, as one graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor, nn
+from torchrl.envs import ExplorationType, set_exploration_type
+from torchrl.modules import set_recurrent_mode
+
+from torchrl_ext.data import Minibatch
+from torchrl_ext.errors import NonFiniteError
+from torchrl_ext.graph import Compiler
+from torchrl_ext.models import Actor
+from torchrl_ext.training.phases import Descent, Phase
+from torchrl_ext.training.schedules import Scheduled
+
+
+class Learner:
+    """How one group learns: its phases run in order on its view of each minibatch.
+
+    `loss` must hold every network that they change, since it is what a checkpoint saves.
+    """
+
+    def __init__(
+        self, actor: Actor, loss: nn.Module, *phases: Phase, schedules: Iterable[Scheduled] = ()
+    ) -> None:
+        self.actor, self.loss, self.phases = actor, loss, phases
+        self.schedules = [*schedules, *(s for phase in phases for s in phase.schedules)]
+        self.set_training(False)
+
+    def set_training(self, training: bool) -> None:
+        # TorchRL's losses keep their networks out of `modules()`.
+        hidden = [value for value in vars(self.loss).values() if isinstance(value, nn.Module)]
+        for module in (self.actor, self.loss, *hidden):
+            module.train(training)
+
+
+class Metrics(Mapping[str, float]):
+    """An update's figures. They leave the device only when read, and last until the next update."""
+
+    def __init__(self, names: list[str], values: Tensor) -> None:
+        self._names, self._values = names, values
+
+    def __getitem__(self, name: str) -> float:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._values[self._names.index(name)].item()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def largest(self, name: str) -> float:
+        """The figure `name`, of whichever group has the largest."""
+        return max(self[own] for own in self._names if own.partition("/")[0] == name)
+
+
+class Update:
+    """`update(minibatch)` runs the phases that are due. Each combination of them is one graph."""
+
+    def __init__(self, learners: Iterable[Learner], compiler: Compiler | None = None) -> None:
+        self.learners = list(learners)
+        self.steps = 0
+        self._compiler = compiler or Compiler(device=self.learners[0].actor.group.device)
+        self._periods = [phase.every for learner in self.learners for phase in learner.phases]
+        self._varying = [s for learner in self.learners for s in learner.schedules if s.varies]
+        self._variants: dict[tuple[Any, ...], _Variant] = {}
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        phases = (phase for learner in self.learners for phase in learner.phases)
+        return [p for phase in phases if isinstance(phase, Descent) for p in phase.parameters]
+
+    def __call__(self, minibatch: Minibatch | TensorDictBase) -> Metrics:
+        """`minibatch` comes from a source, or is a TensorDict of `{group name: view}`."""
+        origin: Any
+        if isinstance(minibatch, Minibatch):
+            fetch, arguments = minibatch
+            origin = fetch
+        else:
+            keys, arguments = zip(*minibatch.items(True, True), strict=True)
+            origin = (keys, shape := minibatch.batch_size)
+
+            def fetch(*tensors: Tensor) -> TensorDictBase:
+                return TensorDict(dict(zip(keys, tensors, strict=True)), shape)
+
+        self.steps += 1
+        due = tuple([self.steps % period == 0 for period in self._periods])
+        variant = self._variants.get((origin, due))
+        if variant is None:
+            variant = _Variant(self.learners, due, fetch, self._compiler)
+            self._variants[origin, due] = variant
+        return variant(*arguments)
+
+    def set_progress(self, progress: float) -> None:
+        for schedule in self._varying:
+            schedule.set_progress(progress)
+
+    def refuse_non_finite(self, frames: int, *, weights_too: bool = False) -> None:
+        bad = [name for variant in self._variants.values() for name in variant.non_finite()]
+        if weights_too and not all(p.isfinite().all() for p in self.parameters):
+            bad.append("the weights")
+        if bad:
+            raise NonFiniteError(
+                f"Training diverged near frame {frames:,}: NaN or infinity in {bad[0]}. "
+                "Try a lower optim.lr, an optim.max_grad_norm, or smaller rewards."
+            )
+
+    def take_metrics(self) -> dict[str, float]:
+        """Means over the updates since the last call."""
+        totals: dict[str, tuple[float, int]] = {}
+        for variant in self._variants.values():
+            sums, count = variant.take()
+            for name, value in sums.items():
+                before, seen = totals.get(name, (0.0, 0))
+                totals[name] = (before + value, seen + count)
+        means = {name: total / count for name, (total, count) in totals.items()}
+        return {"updates": self.steps, **means, **{s.name: s.value for s in self._varying}}
+
+    def state_dict(self) -> dict[str, Any]:
+        learners = [
+            {"loss": learner.loss.state_dict(), "phases": [p.state_dict() for p in learner.phases]}
+            for learner in self.learners
+        ]
+        return {"steps": self.steps, "learners": learners}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.steps = state["steps"]
+        for learner, saved in zip(self.learners, state["learners"], strict=True):
+            learner.loss.load_state_dict(saved["loss"])
+            for phase, phase_state in zip(learner.phases, saved["phases"], strict=True):
+                phase.load_state_dict(phase_state)
+
+
+class _Variant:
+    """The graph of one combination of phases, and the running sums of its figures."""
+
+    def __init__(
+        self,
+        learners: list[Learner],
+        due: tuple[bool, ...],
+        fetch: Callable[..., TensorDictBase],
+        compiler: Compiler,
+    ) -> None:
+        flags = iter(due)
+        self._work = [(each, [p for p in each.phases if next(flags)]) for each in learners]
+        self._fetch, self._graph = fetch, compiler.graph(self._step, "update")
+        self._names: list[str] = []
+        self._sums, self._count = torch.zeros(()), 0
+
+    def __call__(self, *arguments: Tensor) -> Metrics:
+        values = self._graph(*arguments)["metrics"]
+        if self._count:
+            self._sums += values
+        else:
+            self._sums = values.double()
+        self._count += 1
+        return Metrics(self._names, values)
+
+    def _step(self, *arguments: Tensor) -> dict[str, Tensor]:
+        batch, metrics = self._fetch(*arguments), {}
+        for learner, phases in self._work:
+            name = learner.actor.group.name
+            suffix = f"/{name}" if len(self._work) > 1 else ""
+            learner.set_training(True)
+            # The same modes that a TorchRL loss sets in `forward`, for recipes that call its parts.
+            with (
+                torch.enable_grad(),
+                set_recurrent_mode(True),
+                set_exploration_type(ExplorationType.DETERMINISTIC),
+            ):
+                try:
+                    for phase in phases:
+                        outputs = phase(batch[name].copy())
+                        metrics |= {key + suffix: value for key, value in outputs.items()}
+                finally:
+                    learner.set_training(False)
+        self._names[:] = metrics
+        means = [value.detach().float().mean() for value in metrics.values()]
+        return {"metrics": torch.stack(means) if means else torch.zeros(0)}
+
+    def non_finite(self) -> list[str]:
+        sums = zip(self._names, self._sums.tolist(), strict=True) if self._count else ()
+        watched = ("loss", "grad_norm")
+        return [name for name, s in sums if not math.isfinite(s) and name.startswith(watched)]
+
+    def take(self) -> tuple[dict[str, float], int]:
+        count, self._count = self._count, 0
+        return dict(zip(self._names, self._sums.tolist(), strict=True)) if count else {}, count
