@@ -24,6 +24,7 @@ env:
   id: CartPole-v1
   kwargs: {}
   num_envs: 1
+  workers: 0
   max_steps: null
   transforms: []
 

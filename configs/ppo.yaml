@@ -1,11 +1,11 @@
 # Proximal policy optimisation, for any action space.
 defaults:
   - base
-  - script: ppo
   - _self_
   - env: gym
   - model: mlp
   - preset: null
+  - script: ppo  # after preset, which reads it: Hydra resolves this list from the end
 
 frames: 100_000
 

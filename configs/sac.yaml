@@ -1,12 +1,12 @@
 # Soft actor-critic, for bounded continuous actions.
 defaults:
   - base
-  - script: sac
   - _self_
   - env: gym
   - model: mlp
   - buffer: uniform
   - preset: null
+  - script: sac  # after preset, which reads it: Hydra resolves this list from the end
 
 frames: 20_000
 

@@ -1,3 +1,4 @@
+# @package _global_
 # Gymnasium's MuJoCo tasks, at a million frames.
 defaults:
-  - mujoco/${script}@_global_
+  - mujoco@_here_: ${script}

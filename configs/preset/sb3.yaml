@@ -1,3 +1,4 @@
+# @package _global_
 # Stable-Baselines3's default settings.
 defaults:
-  - sb3/${script}@_global_
+  - sb3@_here_: ${script}

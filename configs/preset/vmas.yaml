@@ -1,3 +1,4 @@
+# @package _global_
 # VMAS scenarios, tuned to reach a score in little time.
 defaults:
-  - vmas/${script}@_global_
+  - vmas@_here_: ${script}

@@ -100,6 +100,8 @@ def _refuse_unknown(keys: Sequence[str], reference: DictConfig, loader: _Loader)
     for key in sorted(keys):
         if is_within(key, "hydra") or any(is_within(key, other) for other in known):
             continue
+        if is_within(key, "preset"):
+            raise UsageError("A preset's first line must be: # @package _global_")
         if inside := sorted(other for other in known if is_within(other, key)):
             raise UsageError(f"{key} is a section. Set one of its keys: {', '.join(inside)}.")
         same_name = sorted(other for other in known if other.endswith(f".{key.rpartition('.')[2]}"))
