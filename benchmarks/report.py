@@ -1,0 +1,148 @@
+"""From measurements to medians, ratios, verdicts and Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from statistics import median
+
+NAMES = {
+    "ours": "torchrl-ext",
+    "sb3": "SB3",
+    "sbx": "SBX",
+    "torchrl": "TorchRL script",
+    "floor": "products alone",
+}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`frames`, `seconds` and `updates` are those of the timed window."""
+
+    frames: int
+    seconds: float
+    updates: int
+    threads: int
+    parameters: int | None = None
+    startup: float | None = None
+    peak_bytes: int | None = None
+    cache: str = ""
+    note: str = ""
+
+    @property
+    def speed(self) -> float:
+        return self.frames / self.seconds
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The repeats of every side on one case."""
+
+    sides: Mapping[str, Sequence[Measurement]]
+    goal: float
+    floor_goal: float | None = None
+
+    def speed(self, side: str) -> float:
+        return median(run.speed for run in self.sides[side])
+
+    def ratio(self, side: str) -> float | None:
+        """Our median speed over that side's."""
+        known = "ours" in self.sides and side in self.sides
+        return self.speed("ours") / self.speed(side) if known else None
+
+    @property
+    def fastest_peer(self) -> str:
+        peers = (side for side in self.sides if side not in ("ours", "floor"))
+        return max(peers, key=self.speed, default="")
+
+    @property
+    def over_floor(self) -> float | None:
+        """Our time per frame over that of the matrix products alone."""
+        ratio = self.ratio("floor")
+        return ratio and 1 / ratio
+
+    @property
+    def updates_agree(self) -> bool:
+        runs = (run for repeats in self.sides.values() for run in repeats)
+        return len({Fraction(run.updates, run.frames) for run in runs}) == 1
+
+    @property
+    def verdict(self) -> str:
+        ratio = self.ratio(self.fastest_peer)
+        if not self.updates_agree:
+            return "void: update counts differ"
+        if ratio and ratio >= self.goal:
+            return "met"
+        if self.floor_goal and self.over_floor and self.over_floor <= self.floor_goal:
+            return "met by the floor"
+        return "missed" if ratio else "not compared"
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    table = [header, *rows]
+    widths = [max(3, *map(len, column)) for column in zip(*table, strict=True)]
+    table.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in table)
+
+
+def details(comparison: Comparison) -> str:
+    header = ["Side", "Threads", "Frames/s (range)", "Ours ÷ side", "Start-up", "Peak memory"]
+    header += ["Updates / frames", "Parameters"]
+    table = markdown(header, [_row(comparison, side) for side in comparison.sides])
+    notes = [
+        f"\n{NAMES[s]}: {runs[0].note}" for s, runs in comparison.sides.items() if runs[0].note
+    ]
+    return "\n".join([table, *notes])
+
+
+def summary(comparisons: Mapping[str, Comparison]) -> str:
+    header = ["Case", "Frames/s", "Fastest peer", "Ratio", "Time ÷ floor", "Goal", "Verdict"]
+    rows = []
+    for name, each in comparisons.items():
+        peer = each.fastest_peer
+        rows.append(
+            [
+                name,
+                _speed(each.speed("ours")) if "ours" in each.sides else "",
+                f"{_speed(each.speed(peer))} ({NAMES[peer]})" if peer else "",
+                _times(each.ratio(peer)),
+                _times(each.over_floor),
+                f"{each.goal:g}×" + (f", or {each.floor_goal:g}× floor" if each.floor_goal else ""),
+                each.verdict,
+            ]
+        )
+    return markdown(header, rows)
+
+
+def _row(comparison: Comparison, side: str) -> list[str]:
+    runs = comparison.sides[side]
+    speeds = [run.speed for run in runs]
+    peaks = [run.peak_bytes for run in runs if run.peak_bytes]
+    updates, frames = sum(run.updates for run in runs), sum(run.frames for run in runs)
+    return [
+        NAMES[side],
+        str(runs[0].threads),
+        f"{_speed(median(speeds))} ({_speed(min(speeds))} to {_speed(max(speeds))})",
+        "" if side == "ours" else _times(comparison.ratio(side)),
+        _startup(runs),
+        f"{max(peaks) / 2**20:,.0f} MiB" if peaks else "",
+        f"{updates:,} / {frames:,} = {updates / frames:g}",
+        f"{runs[0].parameters:,}" if runs[0].parameters else "",
+    ]
+
+
+def _startup(runs: Sequence[Measurement]) -> str:
+    by_cache: dict[str, list[float]] = {}
+    for run in runs:
+        if run.startup:
+            by_cache.setdefault(run.cache, []).append(run.startup)
+    return ", ".join(f"{median(s):.1f} s {cache}".strip() for cache, s in sorted(by_cache.items()))
+
+
+def _speed(value: float) -> str:
+    return f"{value:,.{0 if value >= 100 else 1}f}"
+
+
+def _times(ratio: float | None) -> str:
+    return f"{ratio:.2f}×" if ratio else ""

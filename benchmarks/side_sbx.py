@@ -1,0 +1,33 @@
+"""One measurement of SBX."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import sbx
+from clock import Clock, Job, hand_back
+from flax.training.train_state import TrainState
+from sb3_settings import CLASSES, make_model
+
+_CANNOT_MATCH = {
+    "ppo": "It clips the actor's and the critic's gradients separately.",
+    "dqn": "It does not clip gradients.",
+}
+
+
+def measure(job: Job) -> dict[str, Any]:
+    model = make_model(getattr(sbx, CLASSES[job.recipe]), job)
+
+    def states() -> list[TrainState]:
+        values = (*vars(model).values(), *vars(model.policy).values())
+        return [value for value in values if isinstance(value, TrainState)]
+
+    clock = Clock(job, lambda: max(int(state.step) for state in states()))
+    figures = clock.measure(lambda: model.learn(job.cfg["frames"]))
+    parameters = sum(leaf.size for leaf in jax.tree.leaves([state.params for state in states()]))
+    return figures | {"parameters": parameters, "note": _CANNOT_MATCH.get(job.recipe, "")}
+
+
+if __name__ == "__main__":
+    hand_back(measure(Job.read()))

@@ -1,0 +1,168 @@
+"""One measurement of an unmodified TorchRL example script.
+
+The wheel has the scripts without their YAML, so their configs are written here from ours.
+Their optional `torch.compile` stays off.
+"""
+
+from __future__ import annotations
+
+import json
+import runpy
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from clock import Job, hand_back, measure_torch_peer
+
+Config = dict[str, Any]
+
+_NEVER = 10**12
+_SCRIPTS = {"ppo": "ppo/ppo_mujoco.py", "dqn": "dqn/dqn_cartpole.py"}
+_CANNOT_MATCH = {
+    "ppo": "It squashes actions, recomputes advantages in each epoch and does not clip gradients.",
+    "dqn": "Its network is 120×84, its loss is squared and it does not clip gradients.",
+    "td3": "It adds exploration noise.",
+    "crossq": "Its actor has no batch normalisation.",
+}
+
+
+def _shared(job: Job) -> Config:
+    return {
+        "collector": {"frames_per_batch": job.frames_per_round, "total_frames": job.cfg["frames"]},
+        "compile": {"compile": False, "compile_mode": None, "cudagraphs": False},
+        "logger": {
+            "backend": None,
+            "exp_name": "benchmark",
+            "video": False,
+            "eval_iter": _NEVER,
+            "test_interval": _NEVER,
+            "num_test_episodes": 1,
+        },
+        "checkpoint": {
+            **dict.fromkeys(("path", "dir", "keep_last", "resume")),
+            "interval": _NEVER,
+            "include_replay_buffer": False,
+            "format": "directory",
+            "strict": "error",
+        },
+        "resume": None,
+    }
+
+
+def _ppo(job: Job) -> Config:
+    cfg = job.cfg
+    return {
+        "env": {
+            "env_name": cfg["env"]["id"],
+            "backend": "gym",
+            "config_overrides": None,
+            "num_envs": cfg["env"]["num_envs"],
+            "batch_mode": "parallel",
+            "normalize_observation": cfg["normalize"]["observations"],
+            "max_episode_steps": None,
+        },
+        "optim": {"lr": cfg["optim"]["lr"], "anneal_lr": False, "device": "cpu"},
+        "loss": {
+            "gamma": cfg["gamma"],
+            "gae_lambda": cfg["gae_lambda"],
+            "mini_batch_size": cfg["batch_size"],
+            "ppo_epochs": cfg["epochs"],
+            "clip_epsilon": cfg["clip_epsilon"],
+            "anneal_clip_epsilon": False,
+            "critic_coeff": cfg["loss"]["critic_coeff"],
+            "entropy_coeff": cfg["entropy_coeff"],
+            "loss_critic_type": "l2",
+        },
+    }
+
+
+def _dqn(job: Job) -> Config:
+    cfg = job.cfg
+    return {
+        "device": "cpu",
+        "env": {"env_name": cfg["env"]["id"]},
+        "collector": {
+            "init_random_frames": cfg["warmup_frames"],
+            "annealing_frames": cfg["frames"] // 10,
+            "eps_start": 1.0,
+            "eps_end": 0.05,
+        },
+        "buffer": {"buffer_size": cfg["buffer"]["size"], "batch_size": cfg["batch_size"]},
+        "optim": {"lr": cfg["optim"]["lr"]},
+        "loss": {
+            "gamma": cfg["gamma"],
+            "num_updates": job.updates_per_round,
+            "hard_update_freq": round(10_000 * cfg["updates_per_frame"]),
+        },
+    }
+
+
+def _actor_critic(job: Job) -> Config:
+    """For SAC, TD3, TQC and CrossQ. Each script reads only the keys that it knows."""
+    cfg = job.cfg
+    model, optim = cfg["model"], cfg["optim"]
+    return {
+        "env": {
+            "name": cfg["env"]["id"],
+            "library": "gymnasium",
+            "max_episode_steps": 1000,
+            "seed": cfg["seed"],
+        },
+        "collector": {
+            "init_random_frames": cfg["warmup_frames"],
+            "env_per_collector": cfg["env"]["num_envs"],
+            "reset_at_each_iter": False,
+            "device": "cpu",
+        },
+        "replay_buffer": {"size": cfg["buffer"]["size"], "prb": False, "scratch_dir": None},
+        "optim": {
+            "utd_ratio": cfg["updates_per_frame"],
+            "gamma": cfg["gamma"],
+            "batch_size": cfg["batch_size"],
+            "lr": optim["lr"],
+            "weight_decay": optim["weight_decay"],
+            "adam_eps": optim["eps"],
+            "beta1": optim["betas"][0],
+            "beta2": optim["betas"][1],
+            "loss_function": "l2",
+            "alpha_init": 1.0,
+            "target_update_polyak": 1 - (cfg.get("tau") or 0),
+            "policy_update_delay": cfg.get("policy_delay", 1),
+            "policy_noise": 0.2,
+            "noise_clip": 0.5,
+        },
+        "network": {
+            **dict.fromkeys(("hidden_sizes", "actor_hidden_sizes"), model["hidden"]),
+            "critic_hidden_sizes": [1024, 1024] if job.recipe == "crossq" else model["hidden"],
+            **dict.fromkeys(
+                ("activation", "actor_activation", "critic_activation"), model["activation"]
+            ),
+            "default_policy_scale": 1.0,
+            "scale_lb": 0.1,
+            "batch_norm_momentum": 0.01,
+            "warmup_steps": 100_000,
+            "device": "cpu",
+        },
+        "loss": {
+            "num_qvalue_nets": cfg["num_critics"],
+            "num_quantiles": 25,
+            "top_quantiles_to_drop_per_net": 2,
+        },
+    }
+
+
+def measure(job: Job) -> dict[str, Any]:
+    shared, own = _shared(job), {"ppo": _ppo, "dqn": _dqn}.get(job.recipe, _actor_critic)(job)
+    collector = shared["collector"] | own.get("collector", {})
+    Path("config.yaml").write_text(json.dumps(shared | own | {"collector": collector}))
+    name = _SCRIPTS.get(job.recipe, f"{job.recipe}/{job.recipe}.py")
+    script = Path(sysconfig.get_path("purelib"), "sota-implementations", name)
+    sys.path.insert(0, str(script.parent))
+    sys.argv[1:] = [f"--config-path={Path.cwd()}", "--config-name=config", "hydra.job.chdir=false"]
+    figures = measure_torch_peer(job, lambda: runpy.run_path(str(script), run_name="__main__"))
+    return figures | {"note": _CANNOT_MATCH.get(job.recipe, "")}
+
+
+if __name__ == "__main__":
+    hand_back(measure(Job.read()))
