@@ -23,7 +23,7 @@ _CANNOT_MATCH = {
     "ppo": "It squashes actions, recomputes advantages in each epoch and does not clip gradients.",
     "dqn": "Its network is 120×84, its loss is squared and it does not clip gradients.",
     "td3": "It adds exploration noise.",
-    "crossq": "Its actor has no batch normalisation.",
+    "crossq": "It does not normalise its networks' inputs, and its temperature never moves.",
 }
 
 
