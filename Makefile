@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: train test test-slow lint format benchmark
+.PHONY: train test test-slow lint format
 
 train: .venv/.installed
 	$(BIN)/torchrl-ext train ppo $(ARGS)
@@ -31,3 +31,5 @@ format: .venv/.installed-dev
 .venv/.installed-dev: .venv/.installed
 	$(PIP) --editable ".[dev,mujoco,box2d,tensorboard,mlflow]"
 	touch $@
+
+include benchmarks/targets.mk

@@ -27,6 +27,8 @@ env:
   workers: 0
   max_steps: null
   transforms: []
+  clip_rewards: false
+  end_on_life_loss: false
 
 model:
   id: mlp
@@ -34,7 +36,11 @@ model:
   hidden: [64, 64]
   activation: relu
   init: default
+  dropout: 0.0
+  norm: null
+  noisy: false
   image: cnn
+  encoders: {}
   share_params: true
   memory: null
   memory_size: 64
@@ -50,6 +56,7 @@ logger:
   kwargs: {}
 
 optim:
+  name: adam
   lr: 3e-4
   betas: [0.9, 0.999]
   eps: 1e-8

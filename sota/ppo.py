@@ -1,7 +1,8 @@
 """Proximal policy optimisation (Schulman et al., 2017).
 
 Each group of agents learns by itself, so on a multi-agent env this is IPPO. With
-`critic.centralized` it is MAPPO (Yu et al., 2022).
+`critic.centralized` it is MAPPO (Yu et al., 2022). With one update per rollout the ratio is one
+and nothing is clipped, so it is A2C (Mnih et al., 2016).
 """
 
 from omegaconf import DictConfig
@@ -21,7 +22,14 @@ def ppo(group: Group, cfg: DictConfig) -> tuple[Learner, Advantage]:
     learner = Learner(
         actor,
         loss,
-        Descent(loss, actor, critic, optim=cfg.optim),
+        Descent(
+            loss,
+            actor,
+            critic,
+            optim=cfg.optim,
+            rates={"critic": (critic, cfg.critic_lr)},
+            chunks=cfg.chunks,
+        ),
         schedules=[
             Scheduled("clip_epsilon", loss.clip_epsilon, cfg.clip_epsilon),
             Scheduled("entropy_coeff", loss.entropy_coeff, cfg.entropy_coeff),
@@ -40,6 +48,8 @@ def train(cfg: DictConfig, run: Run) -> None:
         advantages,
         epochs=cfg.epochs,
         batch_size=cfg.batch_size,
+        normalize_advantages=cfg.normalize.advantages,
+        rollouts_kept=cfg.rollouts_kept,
         sequence_length=cfg.model.sequence_length,
     )
 

@@ -51,7 +51,11 @@ class Registry:
 envs = Registry("env", {})
 models = Registry(
     "model",
-    {"mlp": "torchrl_ext.models.bodies:MLP", "cnn": "torchrl_ext.models.bodies:CNN"},
+    {
+        "mlp": "torchrl_ext.models.bodies:MLP",
+        "cnn": "torchrl_ext.models.bodies:CNN",
+        "impala": "torchrl_ext.models.bodies:ImpalaResNet",
+    },
 )
 register_env = envs.register
 register_model = models.register

@@ -1,1 +1,1 @@
-{}
+prioritized: false

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
 from torchrl.collectors import BaseCollector
 from torchrl.envs import EnvBase
 
@@ -22,6 +25,10 @@ from torchrl_ext.errors import NonFiniteError, notify
 from torchrl_ext.graph import Compiler
 from torchrl_ext.models import Policy
 from torchrl_ext.seeding import derive_seed
+
+RoundFunction = Callable[[TensorDictBase], Mapping[Any, Tensor]]
+
+_LONGEST_GRAPHED_ROUND = 32
 
 
 class Collection:
@@ -49,6 +56,8 @@ class Collection:
         self._rollout = TensorDict()
         self._arrays: Arrays = {}
         self._floats: Arrays = {}
+        self._rewards: list[NDArray[np.float32]] = []
+        self._agents = sum(len(group.agents) or 1 for group in policy.groups)
         self._sums: defaultdict[str, float] = defaultdict(float)
 
     def collect(self) -> TensorDictBase:
@@ -67,10 +76,32 @@ class Collection:
             self._adopt(rollout if is_fast else rollout.clone())
         elif not is_fast:
             self._rollout.update_(rollout)
-        self._refuse_non_finite(self._floats)
-        self._count_episodes()
+        # One sum per array is the cheapest way to see that all of it is finite.
+        if not math.isfinite(sum([float(np.vdot(a, a)) for a in self._floats.values()])):
+            self._refuse_non_finite(self._floats)
+        self._count()
         self.frames += self.frames_per_round
         return self.views
+
+    def graph(self, function: RoundFunction, name: str) -> Callable[[], Mapping[Any, Tensor]]:
+        """`function` of the latest round's views, on the policy's device, as a call of a graph.
+
+        On a long round Python's share is small, and a graph of it would be large, so none is made.
+        """
+        if self.steps > _LONGEST_GRAPHED_ROUND:
+            return lambda: function(self.views.to(self.policy.device))
+        leaves: dict[Any, Tensor] = {}
+
+        def of_leaves(*tensors: Tensor) -> Mapping[Any, Tensor]:
+            return function(TensorDict(dict(zip(leaves, tensors, strict=True)), self.views.shape))
+
+        def call() -> Mapping[Any, Tensor]:
+            if not leaves:
+                leaves.update(self.views.items(True, True))
+            return graph(*leaves.values())
+
+        graph = self._compiler.graph(of_leaves, name)
+        return call
 
     def _started(self) -> BaseCollector:
         # Started late, so that a source can still change the policy and a resume can reseed.
@@ -98,6 +129,7 @@ class Collection:
         self._rollout, self._arrays = rollout, to_arrays(rollout)
         for group in self.policy.groups:
             self.views[group.name] = group.view(rollout)
+        self._rewards = [self._arrays["next", *g.key("reward")] for g in self.policy.groups]
         watched = [
             key
             for group in self.policy.groups
@@ -125,24 +157,31 @@ class Collection:
             frame = self.frames + (step + 1) * self.copies
             raise NonFiniteError(f"{source} gave {value} in its {name} near frame {frame:,}.")
 
-    def _count_episodes(self) -> None:
-        done = self._arrays["next", "done"][..., 0]
-        if not done.any():
+    def _count(self) -> None:
+        groups, arrays, sums = self.policy.groups, self._arrays, self._sums
+        sums["frames"] += self.frames_per_round
+        for rewards in self._rewards:
+            sums["step_reward"] += float(np.add.reduce(rewards, None)) / self._agents
+        if not np.count_nonzero(arrays["next", "done"]):
             return
-        self._sums["episodes"] += int(done.sum())
-        self._sums["episode_length"] += float(self._arrays["next", "episode_length"][done].sum())
-        agents = sum(len(group.agents) or 1 for group in self.policy.groups)
-        for group in self.policy.groups:
-            total = float(self._arrays["next", *group.key("episode_return")][done].sum())
-            self._sums["episode_return"] += total / agents
-            if len(self.policy.groups) > 1:
-                self._sums[f"episode_return/{group.name}"] += total / len(group.agents)
+        done = arrays["next", "done"][..., 0]
+        if ("next", "life_lost") in arrays:  # The game, and its return, go on.
+            done = done & ~arrays["next", "life_lost"][..., 0]
+        sums["episodes"] += int(done.sum())
+        sums["episode_length"] += float(arrays["next", "episode_length"][done].sum())
+        sums["truncated_share"] += float((~arrays["next", "terminated"][done]).sum())
+        for group in groups:
+            total = float(arrays["next", *group.key("episode_return")][done].sum())
+            sums["episode_return"] += total / self._agents
+            if len(groups) > 1:
+                sums[f"episode_return/{group.name}"] += total / len(group.agents)
 
     def take_metrics(self) -> dict[str, float]:
-        """Means over the episodes that have ended since the last call."""
+        """Means over the steps taken, and over the episodes ended, since the last call."""
         sums, self._sums = self._sums, defaultdict(float)
-        episodes = sums.pop("episodes", 0)
-        return {name: total / episodes for name, total in sums.items()}
+        frames, episodes = sums.pop("frames", 0), sums.pop("episodes", 0)
+        metrics = {"step_reward": sums.pop("step_reward") / frames} if frames else {}
+        return metrics | {name: total / episodes for name, total in sums.items() if episodes}
 
     def transform_state(self) -> dict[str, torch.Tensor]:
         if (

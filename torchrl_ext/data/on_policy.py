@@ -1,4 +1,4 @@
-"""Epochs of shuffled minibatches over the latest rollout."""
+"""Epochs of shuffled minibatches over the latest rollouts."""
 
 from __future__ import annotations
 
@@ -10,15 +10,17 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 
 from torchrl_ext.data.collection import Collection
+from torchrl_ext.data.ring import Ring
 from torchrl_ext.data.source import Minibatch, Source
+from torchrl_ext.envs.spaces import Key
 from torchrl_ext.errors import UsageError
 
 
 class OnPolicy(Source):
-    """`estimators` add advantages to each group's view, in the order of the policy's groups.
+    """`estimators` add an `advantage` to each group's view, in the order of the policy's groups.
 
-    A policy with memory gets its minibatches as sequences of `sequence_length` steps. Frames
-    that do not fill a minibatch are left out of that epoch.
+    Each epoch covers the last `rollouts_kept` rollouts, apart from frames that do not fill a
+    minibatch, which with no `batch_size` is as large as a rollout. A policy with memory gets sequences of `sequence_length` steps.
     """
 
     def __init__(
@@ -27,52 +29,67 @@ class OnPolicy(Source):
         estimators: Iterable[nn.Module],
         *,
         epochs: int,
-        batch_size: int,
+        batch_size: int | None,
+        normalize_advantages: bool = False,
+        rollouts_kept: int = 1,
         sequence_length: int = 1,
     ) -> None:
+        batch_size = batch_size or collection.frames_per_round
         super().__init__(collection, batch_size)
         self.policy, self.epochs = collection.policy, epochs
         self.estimators = nn.ModuleList(estimators)
-        self._length = sequence_length if self.policy.memory_shapes else 1
-        self._table = TensorDict()
+        self._standardizes = normalize_advantages and batch_size > 1
+        self._row_shape = (sequence_length,) if self.policy.memory_shapes else ()
+        length = sequence_length if self.policy.memory_shapes else 1
         if batch_size > collection.frames_per_round:
             raise UsageError(
                 f"batch_size={batch_size} is more than the {collection.frames_per_round} frames "
                 "of one rollout (env.num_envs times rollout_steps)."
             )
-        if collection.steps % self._length or batch_size % self._length:
+        if collection.steps % length or batch_size % length:
             raise UsageError(
                 f"rollout_steps={collection.steps} and batch_size={batch_size} must be multiples "
-                f"of model.sequence_length={self._length}."
+                f"of model.sequence_length={length}."
             )
+        self._rows_per_batch, self._kept = batch_size // length, rollouts_kept
+        self._table = Ring(
+            rollouts_kept * collection.frames_per_round // length, self.policy.device
+        )
+        if rollouts_kept > 1:
+            self.rings["rollouts"] = self._table
+        self._prepare = collection.graph(self._with_advantages, "advantage")
 
     def advance(self) -> None:
-        views = self.collection.collect().to(self.policy.device)
+        self.collection.collect()
+        self._table.append(self._prepare())
+
+    def _with_advantages(self, views: TensorDictBase) -> dict[Key, Tensor]:
         prepared = TensorDict(batch_size=views.batch_size)
         for group, estimator in zip(self.policy.groups, self.estimators, strict=True):
             normalizer = self.policy.normalizer(group.name)
-            view = estimator(normalizer(views[group.name]))
-            prepared[group.name] = view.exclude(("next", "observation"))
+            prepared[group.name] = estimator(normalizer(views[group.name])).exclude("next")
             # The epochs read what was scaled above, with the statistics that collected it.
             normalizer.update(views[group.name])
-        shape = (-1, self._length) if self.policy.memory_shapes else (-1,)
-        if self._table.is_empty():
-            self._table = prepared.reshape(*shape).contiguous().clone()
-        else:
-            self._table.update_(prepared.reshape(*shape))
+        return dict(prepared.reshape(-1, *self._row_shape).items(True, True))
 
     def __iter__(self) -> Iterator[Minibatch]:
-        rows, each = len(self._table), self.batch_size // self._length
+        rows, each = len(self._table), self._rows_per_batch
         for _ in range(self.epochs):
             order = torch.randperm(rows, device=self.policy.device)
-            for chosen in order[: rows - rows % each].view(-1, each):
+            for chosen in order[: rows - rows % each].view(-1, each).unbind():
                 yield Minibatch(self._fetch, (chosen,))
 
     def _fetch(self, rows: Tensor) -> TensorDictBase:
-        return self._table[rows]
+        columns = {key: column[rows] for key, column in self._table.columns.items()}
+        batch = TensorDict(columns, (len(rows), *self._row_shape))
+        if self._standardizes:  # here and not in the loss, which may see only a chunk
+            for view in batch.values():
+                std, mean = torch.std_mean(view["advantage"])
+                view["advantage"] = (view["advantage"] - mean) / (std + 1e-8)
+        return batch
 
     def updates_within(self, frames: int) -> int:
-        return frames * self.epochs // self.batch_size
+        return frames * self._kept * self.epochs // self.batch_size
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"estimators": self.estimators.state_dict()}

@@ -11,13 +11,18 @@ from torch import Tensor
 
 from torchrl_ext.data.collection import Collection
 from torchrl_ext.data.ring import Ring
+from torchrl_ext.schedules import Scheduled
 
 
 class Minibatch(NamedTuple):
-    """`fetch(*arguments)` is `{group name: view}`. Fetching late puts it in the update's graph."""
+    """`fetch(*arguments)` is `{group name: view}`. Fetching late puts it in the update's graph.
+
+    There, too, `report(batch, errors)` gets the largest `td_error` of each row, if any.
+    """
 
     fetch: Callable[..., TensorDictBase]
     arguments: tuple[Tensor, ...]
+    report: Callable[[TensorDictBase, Tensor | None], None] | None = None
 
     def get(self) -> TensorDictBase:
         return self.fetch(*self.arguments)
@@ -29,6 +34,7 @@ class Source(ABC):
     def __init__(self, collection: Collection, batch_size: int) -> None:
         self.collection, self.batch_size = collection, batch_size
         self.rings: dict[str, Ring] = {}  # checkpointed by their new rows alone
+        self.schedules: list[Scheduled] = []
 
     @abstractmethod
     def advance(self) -> None: ...

@@ -102,6 +102,10 @@ class Compiler:
         }
         if self.device.type == "cpu":
             cpu.inline_thin_products(recording.module)
+            cpu.transpose_operands(recording.module)
+            if cpu.has_large_products(recording.module):
+                cpu.unfuse_biases(recording.module)
+                options["pattern_matcher"] = False  # It would fuse them again.
         try:
             with torch.no_grad():
                 inputs: list[Any] = [*examples, *recording.captured]

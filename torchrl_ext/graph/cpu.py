@@ -1,4 +1,4 @@
-"""Faster matrix products on a CPU. Neither measure changes what a graph computes."""
+"""Faster matrix products on a CPU. No measure here changes what a graph computes."""
 
 from __future__ import annotations
 
@@ -45,6 +45,40 @@ def inline_thin_products(module: fx.GraphModule) -> None:
                 product = call(aten.add.Tensor, (product, bias[0]))
         node.replace_all_uses_with(product)
         graph.erase_node(node)
+    module.recompile()
+
+
+def transpose_operands(module: fx.GraphModule) -> None:
+    """Compute `(a @ b).mT` as `b.mT @ a.mT`: an ensemble's gradients then lie as its weights do."""
+    graph, call = module.graph, module.graph.call_function
+    for node in graph.find_nodes(op="call_function", target=aten.transpose.int):
+        product = node.args[0]
+        if (
+            product.target is aten.bmm.default
+            and len(product.users) == 1
+            and node.args[1:] == (1, 2)
+        ):
+            with graph.inserting_before(product):
+                flipped = [call(aten.transpose.int, (side, 1, 2)) for side in product.args[::-1]]
+            for side, original in zip(flipped, product.args[::-1], strict=True):
+                batch, rows, columns = original.meta["shape"]
+                side.meta["shape"] = (batch, columns, rows)
+            product.args, product.meta = tuple(flipped), node.meta
+            node.replace_all_uses_with(product)
+            graph.erase_node(node)
+    module.recompile()
+
+
+def unfuse_biases(module: fx.GraphModule) -> None:
+    """A large `addmm` first copies its bias to every row. Added after, it fuses with the ReLU."""
+    graph = module.graph
+    for node, _ in list(_products(graph)):
+        if node.target is aten.addmm.default and not node.kwargs:
+            bias, *operands = node.args
+            with graph.inserting_before(node):
+                product = graph.call_function(aten.mm.default, tuple(operands))
+            product.meta = dict(node.meta)
+            node.target, node.args = aten.add.Tensor, (product, bias)
     module.recompile()
 
 

@@ -82,24 +82,18 @@ class _Journal(TorchDispatchMode):
         super().__init__()
         self.written: list[Tensor] = []
         self.before: list[Tensor] = []
-        self.created: set[int] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        schema = func._schema
-        for position, parameter in enumerate(schema.arguments):
+        for position, parameter in enumerate(func._schema.arguments):
             writes = parameter.alias_info is not None and parameter.alias_info.is_write
             # Batch norm changes its statistics without saying so in its schema.
             if writes or parameter.name in ("running_mean", "running_var"):
                 value = args[position] if position < len(args) else kwargs.get(parameter.name)
                 for tensor in _real_tensors(value):
-                    if tensor.untyped_storage().data_ptr() not in self.created:
-                        self.written.append(tensor.data)
-                        self.before.append(tensor.data.clone())
-        result = func(*args, **kwargs)
-        if all(returned.alias_info is None for returned in schema.returns):
-            self.created.update(t.untyped_storage().data_ptr() for t in _real_tensors(result))
-        return result
+                    self.written.append(tensor.data)
+                    self.before.append(tensor.data.clone())
+        return func(*args, **kwargs)
 
 
 def _real_tensors(value: Any) -> list[Tensor]:
@@ -191,6 +185,14 @@ def _drop_bookkeeping(graph: fx.Graph) -> None:
         node.meta = (
             {"shape": value.shape, "dtype": value.dtype} if isinstance(value, Tensor) else {}
         )
+    for node in graph.nodes:
+        reshapes = node.target in (
+            aten.view.default,
+            aten._unsafe_view.default,
+            aten.expand.default,
+        )
+        if reshapes and node.meta["shape"] == node.args[0].meta.get("shape"):
+            node.replace_all_uses_with(node.args[0])
     graph.eliminate_dead_code()
 
 

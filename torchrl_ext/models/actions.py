@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.spaces import Key, array_dtype, choice_sizes, choices, shape_of
+from torchrl_ext.errors import UsageError
 
 # Envs write bounds like float32's largest value to mean that there is none.
 _NO_BOUND = 1e15
@@ -64,6 +65,21 @@ class ActionLayout(nn.Module):
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
 
+    @classmethod
+    def bounded(cls, group: Group) -> ActionLayout:
+        """The layout of actions that are all continuous and bounded, or an error."""
+        layout = cls(group)
+        if layout.sizes or not layout.is_bounded:
+            raise _unserved(group, "continuous actions with finite bounds")
+        return layout
+
+    @classmethod
+    def one_choice(cls, group: Group) -> ActionLayout:
+        layout = cls(group)
+        if len(layout.sizes) != 1 or layout.continuous:
+            raise _unserved(group, "a single Discrete action")
+        return layout
+
     @property
     def size(self) -> int:
         return len(self.sizes) + self.continuous
@@ -103,3 +119,10 @@ class ActionLayout(nn.Module):
             dtype = getattr(torch, array_dtype(leaf).name)
             result[key] = part.to(dtype).reshape((*action.shape[:-1], *shape))
         return result
+
+
+def _unserved(group: Group, needed: str) -> UsageError:
+    return UsageError(
+        f"This recipe needs {needed}, but the env's action space is {group.action_space}. "
+        "The ppo recipe serves any action space."
+    )

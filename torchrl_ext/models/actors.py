@@ -30,6 +30,8 @@ class Actor(TensorDictModuleBase):
     actions: ActionLayout
     network: Network
     out_keys: list[str] = ["action"]  # noqa: RUF012  (TensorDictModuleBase wants a list)
+    recorded: ClassVar[tuple[str, ...]] = ("action",)
+    """The outputs that a rollout keeps for the loss."""
     _kinds: ClassVar[dict[str, type[Actor]]] = {}
 
     def __init__(self, group: Group, model: Mapping[str, Any], **options: Any) -> None:
@@ -65,7 +67,6 @@ class Actor(TensorDictModuleBase):
 
 
 class _ProbabilisticActor(Actor):
-    out_keys: list[str] = ["action", "action_log_prob"]  # noqa: RUF012
     dist_sample_keys: ClassVar[list[str]] = ["action"]
     log_prob_keys: ClassVar[list[str]] = ["action_log_prob"]
 
@@ -76,6 +77,9 @@ class StochasticActor(_ProbabilisticActor):
     The normal's width does not depend on the state. Its sample is stored and scored as drawn,
     and clipped only on its way to the env.
     """
+
+    out_keys: list[str] = ["action", "action_log_prob"]  # noqa: RUF012
+    recorded = ("action", "action_log_prob")
 
     def __init__(
         self,
@@ -113,12 +117,11 @@ class StochasticActor(_ProbabilisticActor):
 class SquashedGaussianActor(_ProbabilisticActor):
     """A normal with a state-dependent width, squashed into the action bounds by tanh."""
 
-    out_keys: list[str] = ["action"]  # noqa: RUF012
     one: Tensor
 
     def __init__(self, group: Group, model: Mapping[str, Any]) -> None:
         super().__init__(group, model)
-        self.actions = bounded_actions(group)
+        self.actions = ActionLayout.bounded(group)
         self.network = Network(group, model, 2 * self.actions.continuous, head_gain=0.01)
         self.register_buffer("one", torch.ones(()), persistent=False)
         self.to(group.device)
@@ -133,12 +136,74 @@ class SquashedGaussianActor(_ProbabilisticActor):
         return view.set("action", action)
 
 
-def bounded_actions(group: Group) -> ActionLayout:
-    """The layout of actions that are all continuous and bounded, or an error."""
-    actions = ActionLayout(group)
-    if actions.sizes or not actions.is_bounded:
-        raise UsageError(
-            "This recipe needs continuous actions with finite bounds, but the env's action space "
-            f"is {group.action_space}. The ppo recipe serves any action space."
-        )
-    return actions
+class DeterministicActor(Actor):
+    """An action squashed into its bounds. Exploring adds normal noise of width `noise`."""
+
+    noise: Tensor
+
+    def __init__(self, group: Group, model: Mapping[str, Any]) -> None:
+        super().__init__(group, model)
+        self.actions = ActionLayout.bounded(group)
+        self.network = Network(group, model, self.actions.continuous, head_gain=0.01)
+        self.register_buffer("noise", torch.zeros(()), persistent=False)
+        self.to(group.device)
+
+    def forward(self, view: TensorDictBase) -> TensorDictBase:
+        action = self.network(view).tanh()
+        if self.is_exploring:
+            action = (action + self.noise * torch.randn_like(action)).clamp(-1, 1)
+        return view.set("action", action)
+
+
+class QActor(Actor):
+    """The legal action of the highest value. Exploring takes a uniform one with chance `epsilon`.
+
+    With `atoms` above one, a value is the mean of a distribution from `v_min` to `v_max`.
+    """
+
+    out_keys: list[str] = ["action", "action_value", "chosen_action_value"]  # noqa: RUF012
+    epsilon: Tensor
+    support: Tensor
+
+    def __init__(
+        self,
+        group: Group,
+        model: Mapping[str, Any],
+        dueling: bool = False,
+        atoms: int = 1,
+        v_min: float = -10.0,
+        v_max: float = 10.0,
+    ) -> None:
+        super().__init__(group, model, dueling=dueling, atoms=atoms, v_min=v_min, v_max=v_max)
+        if v_min >= v_max:
+            raise UsageError(f"actor.v_min={v_min} must be below actor.v_max={v_max}.")
+        self.actions, self.dueling, self.atoms = ActionLayout.one_choice(group), dueling, atoms
+        self.network = Network(group, model, (self.actions.logits + dueling) * atoms)
+        self.register_buffer("epsilon", torch.zeros(()), persistent=False)
+        self.register_buffer("support", torch.linspace(v_min, v_max, atoms), persistent=False)
+        self.to(group.device)
+
+    def distributions(self, view: TensorDictBase) -> Tensor:
+        """`[..., actions, atoms]`: log-probabilities, or with one atom the values themselves."""
+        outputs = self.network(view).unflatten(-1, (-1, self.atoms))
+        if self.dueling:
+            value, advantages = outputs[..., :1, :], outputs[..., 1:, :]
+            outputs = value + advantages - advantages.mean(-2, keepdim=True)
+        return outputs.log_softmax(-1) if self.atoms > 1 else outputs
+
+    def values(self, distributions: Tensor, view: TensorDictBase) -> Tensor:
+        """Each action's value, with the illegal ones below all others."""
+        weighted = distributions.exp() * self.support if self.atoms > 1 else distributions
+        values, mask = weighted.sum(-1), view.get("action_mask", None)
+        if mask is None:
+            return values
+        # An episode's last observation may allow nothing, and may still be bootstrapped from.
+        return torch.where(mask | ~mask.any(-1, keepdim=True), values, -torch.inf)
+
+    def forward(self, view: TensorDictBase) -> TensorDictBase:
+        values = self.values(self.distributions(view), view)
+        best, action = values.max(-1, keepdim=True)
+        if self.is_exploring:
+            uniform = self.actions.uniform(action, view.get("action_mask", None))
+            action = torch.where(torch.rand_like(best) < self.epsilon, uniform, action)
+        return view.update({"action": action, "action_value": values, "chosen_action_value": best})

@@ -1,4 +1,8 @@
-"""Critics: modules that read a group's view and write one value per agent."""
+"""Critics: modules that read a group's view and write values for each agent.
+
+Keyword arguments beyond those named, such as `hidden`, replace the `model` config's for the
+critic alone, unless they are None.
+"""
 
 from __future__ import annotations
 
@@ -13,27 +17,59 @@ from torchrl_ext.models.actions import ActionLayout
 from torchrl_ext.models.network import Network
 
 
-class ValueCritic(TensorDictModuleBase):
-    """V(s), as `state_value`. A centralised one sees the observations of the whole group."""
-
-    def __init__(self, group: Group, model: Mapping[str, Any], centralized: bool = False) -> None:
+class _Critic(TensorDictModuleBase):
+    def __init__(
+        self,
+        group: Group,
+        model: Mapping[str, Any],
+        out_key: str,
+        outputs: int = 1,
+        action_size: int = 0,
+        /,
+        centralized: bool = False,
+        **changes: Any,
+    ) -> None:
         super().__init__()
-        self.network = Network(group, model, 1, centralized=centralized, memory_key="value_memory")
-        self.in_keys, self.out_keys = self.network.in_keys, ["state_value"]
+        config = {**model, **{key: value for key, value in changes.items() if value is not None}}
+        self.network = Network(
+            group,
+            config,
+            outputs,
+            extra=action_size,
+            centralized=centralized,
+            memory_key="value_memory",
+        )
+        self.takes_action = action_size > 0
+        self.in_keys = [*self.network.in_keys, *(["action"] if self.takes_action else [])]
+        self.out_keys = [out_key]
         self.to(group.device)
 
     def forward(self, view: TensorDictBase) -> TensorDictBase:
-        return view.set("state_value", self.network(view))
+        action = view.get("action") if self.takes_action else None
+        return view.set(self.out_keys[0], self.network(view, action))
 
 
-class QCritic(TensorDictModuleBase):
-    """Q(s, a), as `state_action_value`, of an action as the actor gives it."""
+class ValueCritic(_Critic):
+    """V(s), as `state_value`. A `centralized` one sees the observations of the whole group."""
 
-    def __init__(self, group: Group, model: Mapping[str, Any]) -> None:
-        super().__init__()
-        self.network = Network(group, model, 1, extra=ActionLayout(group).size)
-        self.in_keys, self.out_keys = [*self.network.in_keys, "action"], ["state_action_value"]
-        self.to(group.device)
+    def __init__(self, group: Group, model: Mapping[str, Any], **options: Any) -> None:
+        super().__init__(group, model, "state_value", **options)
 
-    def forward(self, view: TensorDictBase) -> TensorDictBase:
-        return view.set("state_action_value", self.network(view, view.get("action")))
+
+class QCritic(_Critic):
+    """Q(s, a) or its `quantiles`, as `state_action_value`, of an action as the actor gives it."""
+
+    def __init__(
+        self, group: Group, model: Mapping[str, Any], quantiles: int = 1, **options: Any
+    ) -> None:
+        size = ActionLayout(group).size
+        super().__init__(group, model, "state_action_value", quantiles, size, **options)
+
+
+class DiscreteQCritic(_Critic):
+    """Q(s, a) of every action at once, as `action_value`."""
+
+    def __init__(self, group: Group, model: Mapping[str, Any], **options: Any) -> None:
+        super().__init__(
+            group, model, "action_value", ActionLayout.one_choice(group).logits, **options
+        )

@@ -39,6 +39,16 @@ class ActionDistribution(Distribution):
 
     deterministic_sample = mode
 
+    @property
+    def logits(self) -> Tensor:
+        """Normalised, for an action that is one choice, as a discrete loss reads them."""
+        assert self.log_probs is not None
+        return self.log_probs.squeeze(-2)
+
+    @property
+    def probs(self) -> Tensor:
+        return self.logits.exp()
+
     def log_prob(self, value: Tensor) -> Tensor:
         parts = []
         if self.log_probs is not None:

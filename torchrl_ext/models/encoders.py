@@ -12,11 +12,12 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
 from torchrl_ext import registry
-from torchrl_ext.envs.spaces import Leaf, choice_sizes, is_image, shape_of
+from torchrl_ext.config.keys import flatten
+from torchrl_ext.envs.spaces import Key, Leaf, choice_sizes, is_image, shape_of
 from torchrl_ext.errors import UsageError, unknown
 
 # Settings of the `model` config that go to any model that names them.
-_SHARED_SETTINGS = ("hidden", "activation", "init")
+_SHARED_SETTINGS = ("hidden", "activation", "init", "dropout", "norm", "noisy")
 
 
 def build_model(
@@ -51,26 +52,31 @@ def build_model(
 class ObservationEncoder(nn.Module):
     """Joins an observation's arrays, each with one batch dimension, into one vector.
 
-    Choices become one-hot and images pass through `model.image`. Any `model.id` but the MLP
-    gets an observation that is a single image or matrix in its own shape.
+    Choices become one-hot. An array passes through its model in `model.encoders`, or else, if it
+    is an image, through `model.image`. Any `model.id` but the MLP gets an observation that is a
+    single image or matrix in its own shape.
     """
 
-    def __init__(self, leaves: Sequence[Leaf], config: Mapping[str, Any]) -> None:
+    def __init__(self, leaves: Mapping[Key, Leaf], config: Mapping[str, Any]) -> None:
         super().__init__()
-        first = leaves[0]
-        is_grid = len(leaves) == 1 and isinstance(first, Box) and len(first.shape) > 1
-        self.includes_body = is_grid and config["id"] != "mlp"
+        named = {".".join(key[1:]) or "observation": leaf for key, leaf in leaves.items()}
+        encoders = flatten(config["encoders"])
+        for name in encoders.keys() - named.keys():
+            raise unknown("observation key in model.encoders:", name, named)
+        (first, *others) = named.values()
+        is_grid = not others and isinstance(first, Box) and len(first.shape) > 1
+        self.includes_body = is_grid and config["id"] != "mlp" and not encoders
         self.parts = nn.ModuleList()
         self.size = 0
-        for leaf in leaves:
+        for name, leaf in named.items():
             part: _OneHot | _Values = (
                 _OneHot(leaf) if isinstance(leaf, Discrete | MultiDiscrete) else _Values(leaf)
             )
+            default = config["id"] if self.includes_body else is_image(leaf) and config["image"]
             model: nn.Module = nn.Flatten()
             size = math.prod(part.shape)
-            if self.includes_body or is_image(leaf):
-                name = config["id"] if self.includes_body else config["image"]
-                model, size = build_model(name, part.shape, config)
+            if chosen := encoders.get(name, default):
+                model, size = build_model(str(chosen), part.shape, config)
             self.parts.append(nn.Sequential(part, model))
             self.size += size
 

@@ -43,7 +43,7 @@ class Policy(TensorDictModuleBase):
         self.action_keys = [group.key(*key) for group in self.groups for key in group.actions]
         self.out_keys = [
             *self.action_keys,
-            *(actor.group.key("policy", key) for actor in self.actors for key in actor.out_keys),
+            *(actor.group.key("policy", key) for actor in self.actors for key in actor.recorded),
             *(("next", *key) for key in self.memory_shapes),
         ]
         self.eval()
@@ -81,7 +81,7 @@ class Policy(TensorDictModuleBase):
                 view.set("action", action)
             for key, value in actor.actions.to_env(action).items():
                 tensordict.set(group.key(*key), value)
-            for name in actor.out_keys:
+            for name in actor.recorded:
                 tensordict.set(group.key("policy", name), view.get(name))
             if actor.network.memory_shape:
                 tensordict.set(("next", *group.key("memory")), view.get(("next", "memory")))

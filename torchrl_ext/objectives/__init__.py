@@ -1,6 +1,16 @@
 """What TorchRL's objectives lack. Recipes take every other loss from TorchRL as it is."""
 
 from torchrl_ext.objectives.advantage import Advantage
+from torchrl_ext.objectives.dqn import DistributionalDQNLoss, DQNLoss
+from torchrl_ext.objectives.ensembles import with_critics
 from torchrl_ext.objectives.ppo import ClipPPOLoss
+from torchrl_ext.objectives.redq import REDQLoss
 
-__all__ = ["Advantage", "ClipPPOLoss"]
+__all__ = [
+    "Advantage",
+    "ClipPPOLoss",
+    "DQNLoss",
+    "DistributionalDQNLoss",
+    "REDQLoss",
+    "with_critics",
+]

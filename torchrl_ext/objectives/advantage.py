@@ -42,7 +42,8 @@ class Advantage(nn.Module):
         self.critic, self.gamma, self.lmbda = critic, gamma, lmbda
         self.returns = RunningMoments() if normalize_returns else None
         self._carried: dict[str, Tensor] = {}  # from the end of one rollout to the next
-        self.to(next(critic.parameters()).device)
+        self._device = next(critic.parameters()).device
+        self.to(self._device)
 
     @torch.no_grad()
     def forward(self, view: TensorDictBase) -> TensorDictBase:
@@ -60,19 +61,19 @@ class Advantage(nn.Module):
         if network.memory_shape is None:
             return self._stepwise(view), self._stepwise(following)
         key = network.memory_key
-        first = view["next", "reward"].new_zeros(len(view), 1, *network.memory_shape)
-        first = self._carried.get("memory", first).to(first)
+        carried = self._carry("memory", (len(view), 1, *network.memory_shape))
+        first = carried.clone()
         view[key] = first.expand(*view.shape, *network.memory_shape)
         with set_recurrent_mode(True):
             value = self.critic(view)["state_value"]
         after = following[key] = view["next", key]
         view[key] = torch.cat([first, after[:, :-1]], 1)
-        self._carried["memory"] = after[:, -1:].clone()
+        carried.copy_(after[:, -1:])
         following["is_init"] = torch.zeros_like(view["is_init"])
         return value, self._stepwise(following)
 
     def _stepwise(self, view: TensorDictBase) -> Tensor:
-        chunks = view.select(*self.critic.in_keys).reshape(-1).split(_CHUNK)
+        chunks = view.select(*self.critic.in_keys, strict=False).reshape(-1).split(_CHUNK)
         values = torch.cat([self.critic(chunk)["state_value"] for chunk in chunks])
         return values.unflatten(0, view.shape)
 
@@ -80,15 +81,20 @@ class Advantage(nn.Module):
         assert self.returns is not None
         reward, discounts = view["next", "reward"], self.gamma * ~view["is_init"]
         earned = reward.clone()
-        if "return" in self._carried:
-            earned[:, 0] += discounts[:, 0] * self._carried["return"].to(earned)
+        carried = self._carry("return", reward[:, 0].shape)
+        earned[:, 0] += discounts[:, 0] * carried
         returns = discounted_sums(earned.flip(1), discounts.flip(1))
-        self._carried["return"] = returns[:, 0].clone()
+        carried.copy_(returns[:, 0])
         self.returns.update(returns)
         return (reward / self.returns.std).clamp(-CLIP, CLIP)
+
+    def _carry(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        if name not in self._carried:
+            self._carried[name] = torch.zeros(shape, device=self._device)
+        return self._carried[name]
 
     def get_extra_state(self) -> dict[str, Tensor]:
         return self._carried
 
     def set_extra_state(self, state: dict[str, Tensor]) -> None:
-        self._carried = dict(state)
+        self._carried = {name: value.to(self._device, copy=True) for name, value in state.items()}

@@ -16,12 +16,7 @@ class ClipPPOLoss(objectives.ClipPPOLoss):
     def __init__(
         self, actor: Any, critic: Any, *, clip_value: float | None = None, **options: Any
     ) -> None:
-        defaults = {
-            "loss_critic_type": "l2",
-            "functional": False,
-            # The last dimension has size one, so this normalises over samples and agents alike.
-            "normalize_advantage_exclude_dims": (-1,),
-        }
+        defaults = {"loss_critic_type": "l2", "functional": False}
         super().__init__(actor, critic, **defaults | options)
         self.clip_value = clip_value  # a plain number, since the parent branches on it
 

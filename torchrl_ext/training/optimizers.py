@@ -1,4 +1,4 @@
-"""Torch's functional optimisers, with all of their state in tensors that exist from the start."""
+"""Torch's functional optimiser, with all of its state in tensors that exist from the start."""
 
 from __future__ import annotations
 
@@ -10,18 +10,26 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from torchrl_ext.graph import for_inductor
-from torchrl_ext.training.schedules import Scheduled
+from torchrl_ext.schedules import Schedule, Scheduled
+
+# RMSprop is Adam with no momentum and no bias correction, which has faded by this many steps.
+_PAST_BIAS_CORRECTION = 1e7
 
 
 class Optimizer:
-    """Adam, or AdamW if `weight_decay` is set."""
+    """Adam or RMSprop, with decoupled weight decay. RMSprop's smoothing is the second beta."""
 
-    def __init__(self, parameters: Sequence[Tensor], config: Mapping[str, Any]) -> None:
-        self.parameters = list(parameters)
+    def __init__(
+        self, parameters: Sequence[Tensor], config: Mapping[str, Any], lr: Schedule, suffix: str
+    ) -> None:
+        self.parameters, self.suffix = list(parameters), suffix
         self._eps, self._decay = float(config["eps"]), float(config["weight_decay"])
         self._betas = [float(beta) for beta in config["betas"]]
         self._lr, self._steps = (torch.zeros((), device=parameters[0].device) for _ in range(2))
-        self.lr = Scheduled("lr", self._lr, config["lr"])
+        if config["name"] == "rmsprop":
+            self._betas[0] = 0.0
+            self._steps += _PAST_BIAS_CORRECTION
+        self.lr = Scheduled(f"lr{suffix}", self._lr, lr)
         self._means, self._squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
 
     @torch.no_grad()
@@ -41,12 +49,22 @@ class Optimizer:
             amsgrad=False,
             beta1=self._betas[0],
             beta2=self._betas[1],
-            lr=self._lr,
+            lr=self._lr if fused else self._lr.clamp_min(1e-30),  # that branch divides by it
             weight_decay=self._decay,
             eps=self._eps,
             maximize=False,
         )
         self._steps += 1
+
+    def last_step_size(self) -> float:
+        """How far the latest step moved the parameters. Derived here, so that steps stay cheap."""
+        steps = max(self._steps.item(), 1)
+        mean_bias, square_bias = (1 - beta**steps for beta in self._betas)
+        steps_taken = [
+            mean / ((square / square_bias).sqrt() + self._eps)
+            for mean, square in zip(self._means, self._squares, strict=True)
+        ]
+        return self.lr.value / mean_bias * torch.nn.utils.get_total_norm(steps_taken).item()
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": [self._steps], "means": self._means, "squares": self._squares}

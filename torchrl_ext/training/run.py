@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from omegaconf import DictConfig
 
 from torchrl_ext import registry
-from torchrl_ext.data import Collection, Source
+from torchrl_ext.data import Collection, Replay, Source
 from torchrl_ext.envs import EnvMaker, groups_of
 from torchrl_ext.errors import UsageError, unknown
 from torchrl_ext.graph import Compiler
@@ -19,7 +19,7 @@ from torchrl_ext.training import folder, hardware
 from torchrl_ext.training.evaluation import Evaluator, metric_names
 from torchrl_ext.training.loop import Loop
 from torchrl_ext.training.result import Result
-from torchrl_ext.training.update import Update
+from torchrl_ext.training.update import Learner, Update
 
 
 class Run:
@@ -59,6 +59,22 @@ class Run:
         self._cleanup.callback(collection.close)
         return collection
 
+    def replay(self, learners: Iterable[Learner]) -> Replay:
+        """Replay for the learners' actors, from the keys that all off-policy recipes share."""
+        cfg = self.cfg
+        policy = Policy([learner.actor for learner in learners], cfg.normalize.observations)
+        return Replay(
+            self.collect(policy, cfg.rollout_steps),
+            cfg.buffer,
+            batch_size=cfg.batch_size,
+            warmup_frames=cfg.warmup_frames,
+            updates_per_frame=cfg.updates_per_frame,
+            gamma=cfg.gamma,
+            sequence_length=cfg.model.sequence_length,
+            total_frames=cfg.frames,
+            folder=self.dir,
+        )
+
     def fit(self, source: Source, update: Update) -> None:
         """Update on every minibatch of every round."""
         for _ in self.rounds(source, update):
@@ -75,6 +91,7 @@ class Run:
         self._cleanup.callback(evaluator.close)
         if self.cfg.eval.metric not in metric_names(policy):
             raise unknown("eval.metric", self.cfg.eval.metric, metric_names(policy))
+        update.follow(source.schedules)
         self._plan(source, update)
         self._loop = Loop(
             self.cfg, self.dir, self.compiler, source, update, evaluator, self._cleanup
@@ -89,6 +106,8 @@ class Run:
         torch.set_num_threads(automatic if cfg.threads == "auto" else cfg.threads)
         self.compiler.expected_calls = {
             "policy": cfg.frames // cfg.env.num_envs,
+            "advantage": cfg.frames // source.collection.frames_per_round,
+            "normalizer": cfg.frames // source.collection.frames_per_round,
             "update": source.updates_within(cfg.frames),
         }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -16,8 +16,11 @@ from torchrl_ext.data import Minibatch
 from torchrl_ext.errors import NonFiniteError
 from torchrl_ext.graph import Compiler
 from torchrl_ext.models import Actor
-from torchrl_ext.training.phases import Descent, Phase
-from torchrl_ext.training.schedules import Scheduled
+from torchrl_ext.schedules import Scheduled
+from torchrl_ext.training.phases import Every, Phase
+
+# A last phase with this period, such as a target's copy, is not worth a second graph.
+_RARE = 32
 
 
 class Learner:
@@ -30,7 +33,8 @@ class Learner:
         self, actor: Actor, loss: nn.Module, *phases: Phase, schedules: Iterable[Scheduled] = ()
     ) -> None:
         self.actor, self.loss, self.phases = actor, loss, phases
-        self.schedules = [*schedules, *(s for phase in phases for s in phase.schedules)]
+        self.optimizers = [optimizer for phase in phases for optimizer in phase.optimizers]
+        self.schedules = [*schedules, *(optimizer.lr for optimizer in self.optimizers)]
         self.set_training(False)
 
     def set_training(self, training: bool) -> None:
@@ -69,35 +73,45 @@ class Update:
         self.learners = list(learners)
         self.steps = 0
         self._compiler = compiler or Compiler(device=self.learners[0].actor.group.device)
-        self._periods = [phase.every for learner in self.learners for phase in learner.phases]
+        phases = [phase for learner in self.learners for phase in learner.phases]
+        last = [learner.phases[-1] for learner in self.learners]
+        self._rare = [p for p in last if isinstance(p, Every) and p.every >= _RARE]
+        self._periods = [math.inf if phase in self._rare else phase.every for phase in phases]
         self._varying = [s for learner in self.learners for s in learner.schedules if s.varies]
         self._variants: dict[tuple[Any, ...], _Variant] = {}
 
     @property
     def parameters(self) -> list[Tensor]:
-        phases = (phase for learner in self.learners for phase in learner.phases)
-        return [p for phase in phases if isinstance(phase, Descent) for p in phase.parameters]
+        optimizers = (each for learner in self.learners for each in learner.optimizers)
+        return [parameter for optimizer in optimizers for parameter in optimizer.parameters]
 
     def __call__(self, minibatch: Minibatch | TensorDictBase) -> Metrics:
         """`minibatch` comes from a source, or is a TensorDict of `{group name: view}`."""
         origin: Any
         if isinstance(minibatch, Minibatch):
-            fetch, arguments = minibatch
-            origin = fetch
+            origin = minibatch.fetch
         else:
-            keys, arguments = zip(*minibatch.items(True, True), strict=True)
+            keys, tensors = zip(*minibatch.items(True, True), strict=True)
             origin = (keys, shape := minibatch.batch_size)
-
-            def fetch(*tensors: Tensor) -> TensorDictBase:
-                return TensorDict(dict(zip(keys, tensors, strict=True)), shape)
+            minibatch = Minibatch(
+                lambda *t: TensorDict(dict(zip(keys, t, strict=True)), shape), tensors
+            )
 
         self.steps += 1
         due = tuple([self.steps % period == 0 for period in self._periods])
         variant = self._variants.get((origin, due))
         if variant is None:
-            variant = _Variant(self.learners, due, fetch, self._compiler)
+            variant = _Variant(self.learners, due, minibatch, self._compiler)
             self._variants[origin, due] = variant
-        return variant(*arguments)
+        metrics = variant(*minibatch.arguments)
+        for phase in self._rare:
+            if self.steps % phase.every == 0:
+                phase()
+        return metrics
+
+    def follow(self, schedules: Iterable[Scheduled]) -> None:
+        """Move these schedules, too, in `set_progress`."""
+        self._varying += [schedule for schedule in schedules if schedule.varies]
 
     def set_progress(self, progress: float) -> None:
         for schedule in self._varying:
@@ -122,11 +136,18 @@ class Update:
                 before, seen = totals.get(name, (0.0, 0))
                 totals[name] = (before + value, seen + count)
         means = {name: total / count for name, (total, count) in totals.items()}
+        for learner in self.learners if means else ():
+            for optimizer in learner.optimizers:
+                name = f"update_size{optimizer.suffix}{_suffix(learner, self.learners)}"
+                means[name] = optimizer.last_step_size()
         return {"updates": self.steps, **means, **{s.name: s.value for s in self._varying}}
 
     def state_dict(self) -> dict[str, Any]:
         learners = [
-            {"loss": learner.loss.state_dict(), "phases": [p.state_dict() for p in learner.phases]}
+            {
+                "loss": learner.loss.state_dict(),
+                "optimizers": [o.state_dict() for o in learner.optimizers],
+            }
             for learner in self.learners
         ]
         return {"steps": self.steps, "learners": learners}
@@ -135,8 +156,8 @@ class Update:
         self.steps = state["steps"]
         for learner, saved in zip(self.learners, state["learners"], strict=True):
             learner.loss.load_state_dict(saved["loss"])
-            for phase, phase_state in zip(learner.phases, saved["phases"], strict=True):
-                phase.load_state_dict(phase_state)
+            for optimizer, own in zip(learner.optimizers, saved["optimizers"], strict=True):
+                optimizer.load_state_dict(own)
 
 
 class _Variant:
@@ -146,12 +167,13 @@ class _Variant:
         self,
         learners: list[Learner],
         due: tuple[bool, ...],
-        fetch: Callable[..., TensorDictBase],
+        minibatch: Minibatch,
         compiler: Compiler,
     ) -> None:
         flags = iter(due)
         self._work = [(each, [p for p in each.phases if next(flags)]) for each in learners]
-        self._fetch, self._graph = fetch, compiler.graph(self._step, "update")
+        self._learners, self._fetch, self._report = learners, minibatch.fetch, minibatch.report
+        self._graph = compiler.graph(self._step, "update")
         self._names: list[str] = []
         self._sums, self._count = torch.zeros(()), 0
 
@@ -167,8 +189,7 @@ class _Variant:
     def _step(self, *arguments: Tensor) -> dict[str, Tensor]:
         batch, metrics = self._fetch(*arguments), {}
         for learner, phases in self._work:
-            name = learner.actor.group.name
-            suffix = f"/{name}" if len(self._work) > 1 else ""
+            name, suffix = learner.actor.group.name, _suffix(learner, self._learners)
             learner.set_training(True)
             # The same modes that a TorchRL loss sets in `forward`, for recipes that call its parts.
             with (
@@ -182,6 +203,11 @@ class _Variant:
                         metrics |= {key + suffix: value for key, value in outputs.items()}
                 finally:
                     learner.set_training(False)
+        if self._report is not None:
+            errors = [
+                v.reshape(len(batch), -1) for k, v in metrics.items() if k.startswith("td_error")
+            ]
+            self._report(batch, torch.cat(errors, 1).amax(1) if errors else None)
         self._names[:] = metrics
         means = [value.detach().float().mean() for value in metrics.values()]
         return {"metrics": torch.stack(means) if means else torch.zeros(0)}
@@ -194,3 +220,7 @@ class _Variant:
     def take(self) -> tuple[dict[str, float], int]:
         count, self._count = self._count, 0
         return dict(zip(self._names, self._sums.tolist(), strict=True)) if count else {}, count
+
+
+def _suffix(learner: Learner, learners: list[Learner]) -> str:
+    return f"/{learner.actor.group.name}" if len(learners) > 1 else ""

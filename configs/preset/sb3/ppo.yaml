@@ -16,10 +16,10 @@ actor:
   scale_actions: false
 loss:
   critic_coeff: 0.5
-  normalize_advantage: true
 normalize:
   observations: false
   returns: false
+  advantages: true
 optim:
   lr: 3e-4
   eps: 1e-5

@@ -1,0 +1,1 @@
+prioritized: true

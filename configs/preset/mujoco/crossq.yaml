@@ -1,0 +1,2 @@
+frames: 1_000_000
+warmup_frames: 5_000

@@ -1,0 +1,2 @@
+defaults:
+  - sac@_here_

@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - actor_critic
+  - _self_
+
+target_entropy: auto
+loss:
+  alpha_init: 1.0
+  fixed_alpha: false

@@ -1,0 +1,177 @@
+"""Transitions as a TorchRL storage that knows which of them follow one another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Storage
+
+from torchrl_ext.data.frames import FramePool, stack_depth
+from torchrl_ext.data.ring import Ring
+from torchrl_ext.envs import Group
+from torchrl_ext.envs.spaces import Arrays, Key, is_image
+
+# Each episode's first frame belongs to no step. With episodes under ten steps, fewer rows last.
+_FRAMES_PER_ROW = 1.1
+
+
+class TransitionStorage(Storage):
+    """Row `i + copies` is the step after row `i`. Rows are numbered from the start of the run.
+
+    `get` gives `{group name: view}`. With `n_step`, its `next` lies up to that many steps on,
+    never past the episode's end, with the discounted rewards between and `steps_to_next_obs`.
+    """
+
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        size: int,
+        copies: int,
+        *,
+        n_step: int = 1,
+        gamma: float = 1.0,
+        device: torch.device | str = "cpu",
+        folder: Path | None = None,
+        most_rows: int | None = None,
+    ) -> None:
+        """A run that will write no more than `most_rows` allocates no more than those need."""
+        rows = min(size, most_rows or size)
+        frames = min(int(size * _FRAMES_PER_ROW), 2 * rows) + 64 * copies
+        super().__init__(-(-rows // copies) * copies, compilable=True)
+        self.copies, self.device = copies, torch.device(device)
+        self._names, self._n_step, self._gamma = [g.name for g in groups], n_step, gamma
+        self.ring = Ring(self.max_size, device, folder)
+        self._pools = {
+            (group.name, *key): FramePool(Ring(frames, device, folder), len(group.shape))
+            for group in groups
+            for key, leaf in group.observations.items()
+            if is_image(leaf) and leaf.dtype == np.uint8
+        }
+        self.rings = {"replay": self.ring}
+        self.rings |= {f"frames{i}": pool.ring for i, pool in enumerate(self._pools.values())}
+        self.first = 0
+        # `first` and the end, where a graph can read them.
+        self.span = torch.zeros(2, dtype=torch.int64, device=device)
+        self._span_on_host = self.span.numpy() if self.device.type == "cpu" else None
+
+    def __len__(self) -> int:
+        return self.ring.written - self.first
+
+    def append(self, steps: Arrays) -> None:
+        """Add arrays of shape `[steps, copies, ...]`, keyed as in `{group name: view}`."""
+        if not self._pools:
+            self.ring.append({key: a.reshape(-1, *a.shape[2:]) for key, a in steps.items()})
+        else:
+            for step in range(len(next(iter(steps.values())))):
+                row = {key: array[step] for key, array in steps.items()}
+                for key, pool in self._pools.items():
+                    self._replace_images(row, key, pool)
+                self.ring.append(row)
+        self.refresh()
+
+    def _replace_images(self, row: Arrays, key: Key, pool: FramePool) -> None:
+        next_key = _next(key)
+        starts = row[key[0], "is_init"].reshape(self.copies, -1)[:, 0]
+        if self.ring.written:
+            slot = (self.ring.written - self.copies) % self.max_size
+            last = self.ring.columns[next_key][slot : slot + self.copies].numpy(force=True)
+            known, depth = (
+                [None if s else n for s, n in zip(starts, last, strict=True)],
+                last.shape[1],
+            )
+        else:
+            known = [None] * self.copies
+            depth = stack_depth(row[key][0], row[next_key][0], pool.agent_dims)
+        numbers = map(pool.store, row[key], row[next_key], known, [depth] * self.copies)
+        row[key], row[next_key] = map(np.stack, zip(*numbers, strict=True))
+
+    def bytes_needed(self, steps: Arrays) -> int:
+        """What the storage takes once it is full of steps like these."""
+        total = 0
+        for key, array in steps.items():
+            if pool := self._pools.get(key):
+                image, following = array[0, 0], steps[_next(key)][0, 0]
+                depth = stack_depth(image, following, pool.agent_dims)
+                frames = min(pool.ring.capacity, int(self.max_size * _FRAMES_PER_ROW))
+                total += frames * image.nbytes // depth + self.max_size * 2 * depth * 8
+            elif key not in map(_next, self._pools):
+                total += self.max_size * array[0, 0].nbytes
+        return total
+
+    def refresh(self) -> None:
+        """Drop the rows that were overwritten, or whose frames were."""
+        self.first = max(self.first, self.ring.oldest)
+        for key, pool in self._pools.items():
+            while pool.ring.oldest and len(self):
+                slot = self.first % self.max_size
+                if self.ring.columns[key][slot : slot + self.copies].min() >= pool.ring.oldest:
+                    break
+                self.first += self.copies
+        if self._span_on_host is None:
+            self.span.copy_(torch.tensor((self.first, self.ring.written)))
+        else:
+            self._span_on_host[:] = self.first, self.ring.written
+
+    def steps_ahead(self, rows: Tensor, most: int) -> Tensor:
+        """How many of the `most` steps after each row are stored and in its episode."""
+        later = rows.unsqueeze(-1) + self.copies * torch.arange(1, most + 1, device=rows.device)
+        return _leading((later < self.span[1]) & ~self._starts(later))
+
+    def steps_behind(self, rows: Tensor, most: int) -> Tensor:
+        earlier = rows.unsqueeze(-1) - self.copies * torch.arange(most, device=rows.device)
+        return _leading((earlier - self.copies >= self.span[0]) & ~self._starts(earlier))
+
+    def _starts(self, rows: Tensor) -> Tensor:
+        # Not `done`: a resumed env may have started a new episode without ending the last.
+        stored = rows.clamp(self.span[0], self.span[1] - 1) % self.max_size
+        return self.ring.columns[self._names[0], "is_init"].flatten(1)[:, 0][stored]
+
+    def get(self, index: Any) -> TensorDictBase:
+        rows = torch.as_tensor(index, device=self.device)
+        slots = last_slots = rows % self.max_size
+        if self._n_step > 1:
+            ahead = self.steps_ahead(rows, self._n_step - 1)
+            last_slots = (rows + self.copies * ahead) % self.max_size
+        batch = TensorDict(batch_size=rows.shape)
+        for key, column in self.ring.columns.items():
+            value = column[last_slots if key[1] == "next" else slots]
+            pool = self._pools.get((key[0], *key[2:]) if key[1] == "next" else key)
+            batch[key] = value if pool is None else pool.images(value)
+        if self._n_step > 1:
+            for name in self._names:
+                self._sum_rewards(
+                    batch[name], self.ring.columns[name, "next", "reward"], rows, ahead
+                )
+        return batch
+
+    def _sum_rewards(
+        self, view: TensorDictBase, rewards: Tensor, rows: Tensor, ahead: Tensor
+    ) -> None:
+        total = rewards[rows % self.max_size]
+        ahead = ahead.reshape(*rows.shape, *[1] * (rewards.ndim - 1))
+        for step in range(1, self._n_step):
+            reward = rewards[(rows + step * self.copies) % self.max_size]
+            total = total + self._gamma**step * torch.where(step <= ahead, reward, 0)
+        view["next", "reward"], view["steps_to_next_obs"] = (
+            total,
+            (ahead + 1).expand_as(total).clone(),
+        )
+
+    def contains(self, item: int) -> bool:
+        return self.first <= item < self.ring.written
+
+
+def _next(key: Key) -> Key:
+    return (key[0], "next", *key[1:])
+
+
+def _leading(flags: Tensor) -> Tensor:
+    """How many of the last dimension's flags are set before the first that is not."""
+    positions = torch.arange(flags.shape[-1], device=flags.device)
+    return torch.where(flags, flags.shape[-1], positions).amin(-1)

@@ -1,0 +1,61 @@
+"""Layers that the built-in models share."""
+
+from __future__ import annotations
+
+import math
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torchrl.envs import ExplorationType, exploration_type
+from torchrl.modules import BatchRenorm1d
+
+Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+
+
+def initialized(layer: Layer, init: str, gain: float = math.sqrt(2)) -> Layer:
+    if init == "orthogonal":
+        nn.init.orthogonal_(layer.weight, gain)  # type: ignore[arg-type]
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+    return layer
+
+
+def linear(
+    inputs: int, outputs: int, init: str, noisy: bool, gain: float = math.sqrt(2)
+) -> nn.Linear:
+    return initialized((NoisyLinear if noisy else nn.Linear)(inputs, outputs), init, gain)
+
+
+class NoisyLinear(nn.Linear):
+    """Factorised noise (Fortunato et al., 2018), drawn anew while training or exploring.
+
+    TorchRL's layer keeps its noise in buffers, and inside a loss it uses none, so that its
+    widths never learn.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        self.weight_sigma = nn.Parameter(torch.full_like(self.weight, 0.5 / math.sqrt(inputs)))
+        self.bias_sigma = nn.Parameter(torch.full_like(self.bias, 0.5 / math.sqrt(inputs)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not self.training and exploration_type() != ExplorationType.RANDOM:
+            return super().forward(features)
+        noise = torch.randn(self.in_features + self.out_features, device=features.device)
+        before, after = (noise.sign() * noise.abs().sqrt()).split(self.weight.shape[::-1])
+        weight = self.weight + self.weight_sigma * after.outer(before)
+        return nn.functional.linear(features, weight, self.bias + self.bias_sigma * after)
+
+
+class BatchRenorm(BatchRenorm1d):
+    """With CrossQ's settings: plain batch statistics for the first 100,000 steps."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__(features, momentum=0.01, eps=1e-3, warmup_steps=100_000)
+
+    def forward(self, features: Tensor) -> Tensor:
+        result = super().forward(features)
+        if self.training:  # The parent's clamp is not in place, so its corrections grow for ever.
+            self.num_batches_tracked.sub_((self.num_batches_tracked > self.warmup_steps).long())
+        return result
