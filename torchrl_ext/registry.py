@@ -93,17 +93,24 @@ def locate(path: str) -> Any:
     return found
 
 
+def _signature(factory: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(factory)
+    except ValueError:  # A class from a compiled extension may have none.
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
 def parameters_of(factory: Callable[..., Any]) -> list[str]:
     """The keyword arguments that `factory` names. `**kwargs` names none."""
-    parameters = inspect.signature(factory).parameters.values()
+    parameters = _signature(factory).parameters.values()
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
 
 
 def check_arguments(factory: Callable[..., Any], key: str, *args: Any, **kwargs: Any) -> None:
     """Refuse arguments from the config that `factory` cannot take, naming their `key`."""
     try:
-        inspect.signature(factory).bind_partial(*args, **kwargs)
-        inspect.signature(factory).bind(*args, **kwargs)
+        _signature(factory).bind_partial(*args, **kwargs)
+        _signature(factory).bind(*args, **kwargs)
     except TypeError as error:
         known = parameters_of(factory)
         for name in kwargs:

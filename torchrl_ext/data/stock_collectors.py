@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import multiprocessing
-import signal
+import os
 from typing import Any
 
 from torchrl.collectors import BaseCollector, Collector, MultiSyncCollector
@@ -18,12 +18,17 @@ from torchrl_ext.errors import UsageError
 from torchrl_ext.models import Policy
 from torchrl_ext.seeding import derive_seed, seed_everything
 
-_OPTIONS: dict[str, Any] = {
-    "track_traj_ids": False,
-    "auto_register_policy_transforms": False,
-    "trust_policy": True,
-    "storing_device": "cpu",
-}
+
+def _options(policy: Policy) -> dict[str, Any]:
+    # TorchRL's probe for the buffers' keys fails on actions that nest several levels deep.
+    nests = any(len(key) > 2 for group in policy.groups for key in group.actions)
+    return {
+        "auto_register_policy_transforms": False,
+        "trust_policy": True,
+        "env_device": "cpu",
+        "storing_device": "cpu",
+        "use_buffers": not nests,
+    }
 
 
 def direct_collector(env: EnvBase, policy: Policy, frames_per_batch: int) -> BaseCollector:
@@ -32,8 +37,8 @@ def direct_collector(env: EnvBase, policy: Policy, frames_per_batch: int) -> Bas
         policy,
         frames_per_batch=frames_per_batch,
         policy_device=policy.device,
-        env_device="cpu",
-        **_OPTIONS,
+        track_traj_ids=False,
+        **_options(policy),
     )
 
 
@@ -52,9 +57,8 @@ def process_collector(
         frames_per_batch=frames_per_batch,
         cat_results=0,
         policy_device="cpu",
-        env_device="cpu",
         weight_sync_schemes={"policy": SharedMemWeightSyncScheme(atomic=False)},
-        **_OPTIONS,
+        **_options(policy),
     )
 
 
@@ -63,8 +67,8 @@ def _worker_env(
 ) -> EnvBase:
     if multiprocessing.parent_process() is not None:
         seed_everything(derive_seed(seed, "policy"))
-        # Ctrl-C reaches the whole process group. The run saves first, then ends its workers.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        # Ctrl-C and `timeout` signal a whole process group. The run saves, then ends its workers.
+        os.setpgrp()
     return _with_memory(make_env(seed, copies), memory)
 
 

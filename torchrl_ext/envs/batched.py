@@ -11,7 +11,7 @@ from torchrl.envs import EnvBase
 
 from torchrl_ext.envs.episodes import DONE, IS_INIT, LENGTH, TERMINATED, TRUNCATED, Episodes
 from torchrl_ext.envs.simulator import Simulator
-from torchrl_ext.envs.spaces import Arrays, as_key, choices, to_spec
+from torchrl_ext.envs.spaces import Arrays, as_key, choices, fitted, to_spec
 
 
 class BatchedEnv(EnvBase):
@@ -54,8 +54,15 @@ class BatchedEnv(EnvBase):
         return self._to_tensordict(self.episodes.reset(copies))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        actions = to_arrays(tensordict.select(*self.action_keys))
-        return self._to_tensordict(self.episodes.step(actions))
+        return self._to_tensordict(self.episodes.step(self.actions_in(tensordict)))
+
+    def actions_in(self, tensordict: TensorDictBase) -> Arrays:
+        """Inside their bounds, which a transform's arithmetic may have overshot."""
+        return {
+            group.key(*key): fitted(tensordict[group.key(*key)].numpy(force=True), leaf)
+            for group in self.simulator.groups
+            for key, leaf in group.actions.items()
+        }
 
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:

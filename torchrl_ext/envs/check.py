@@ -93,7 +93,7 @@ def _play(env: EnvBase, groups: list[Group], steps: int) -> Iterator[tuple[Array
     now = stepper.reset()
     yield now, 0.0
     for _ in range(steps):
-        actions = {k: v for g in groups for k, v in _random_actions(g, now, generator).items()}
+        actions = random_actions(groups, now, generator)
         started = time.perf_counter()
         after, now = stepper.step_and_reset(actions)
         yield after, time.perf_counter() - started
@@ -101,7 +101,12 @@ def _play(env: EnvBase, groups: list[Group], steps: int) -> Iterator[tuple[Array
             yield now, 0.0
 
 
-def _random_actions(group: Group, now: Arrays, generator: np.random.Generator) -> Arrays:
+def random_actions(groups: list[Group], now: Arrays, generator: np.random.Generator) -> Arrays:
+    """Uniform legal actions for what the env shows `now`."""
+    return {k: v for group in groups for k, v in _actions_of(group, now, generator).items()}
+
+
+def _actions_of(group: Group, now: Arrays, generator: np.random.Generator) -> Arrays:
     batch, offset, actions = (len(now[DONE]), *group.shape), 0, {}
     for key, leaf in group.actions.items():
         sizes = choice_sizes(leaf)

@@ -9,7 +9,16 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from torchrl_ext.envs.spaces import Arrays, Key, Leaf, array_dtype, choice_sizes, leaves, shape_of
+from torchrl_ext.envs.spaces import (
+    Arrays,
+    Key,
+    Leaf,
+    array_dtype,
+    choice_sizes,
+    fitted,
+    leaves,
+    shape_of,
+)
 from torchrl_ext.errors import UsageError
 
 
@@ -36,13 +45,13 @@ class _Field:
         self.key = (*prefix, *map(str, path))
         self.shape, self.dtype, self.sizes = shape_of(leaf), array_dtype(leaf), choice_sizes(leaf)
         self.start = getattr(leaf, "start", 0)
-        self.is_exact = leaf.dtype == self.dtype
+        self.is_exact, self.is_float = leaf.dtype == self.dtype, self.dtype.kind == "f"
 
     def encode(self, values: Sequence[Any]) -> NDArray[Any]:
         try:
             for index in self.path:
                 values = [value[index] for value in values]
-            array = np.array(values, self.dtype)
+            array = np.array(values, self.dtype) if self.is_float else self._whole(values)
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             raise self._misfit(f"cannot be read ({type(error).__name__}: {error})") from None
         if array.shape[1:] != self.shape:
@@ -56,15 +65,24 @@ class _Field:
                 raise self._misfit(f"has the value {(array + self.start)[outside][0]}")
         return array
 
+    def _whole(self, values: Sequence[Any]) -> NDArray[Any]:
+        """A plain cast would turn an image in [0, 1] black, and 300 into 44."""
+        given = np.array(values)
+        if given.dtype == self.dtype:
+            return given
+        with np.errstate(invalid="ignore"):
+            array = given.astype(self.dtype)
+        if (changed := array != given).any():
+            raise self._misfit(f"has the value {given[changed][0]}")
+        return array
+
     def decode(self, array: NDArray[Any]) -> Any:
         if isinstance(self.leaf, spaces.Discrete):
             return (array + self.start).tolist()
         if not isinstance(self.leaf, spaces.Box):
             return (array + self.start).astype(self.leaf.dtype)
-        if not self.is_exact:
-            # Rounding to float32 may have moved a bound outwards.
-            array = np.clip(array, self.leaf.low, self.leaf.high)
-        array = array.astype(self.leaf.dtype)
+        # Rounding to float32 may have moved a bound outwards.
+        array = array.copy() if self.is_exact else fitted(array, self.leaf)
         return array if self.shape else [np.asarray(value) for value in array]
 
     def _misfit(self, problem: str) -> UsageError:

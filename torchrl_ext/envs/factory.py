@@ -74,14 +74,15 @@ class EnvMaker:
         registry.check_arguments(factory, "env.kwargs", **kwargs)
         make = functools.partial(factory, **kwargs)
         first = make()
+        is_gym = isinstance(first, gymnasium.Env)
 
         def copies_of_first(count: int) -> list[Any]:
             made = [first, *(make() for _ in range(count - 1))]
-            if len({id(getattr(env, "unwrapped", env)) for env in made}) < count:
+            if len({id(env.unwrapped if is_gym else env) for env in made}) < count:
                 raise UsageError(f"env.id={self.config['id']} must make a new env at each call.")
             return made
 
-        if isinstance(first, gymnasium.Env):
+        if is_gym:
             return gym.GymSimulator(copies_of_first(copies))
         if isinstance(first, EnvBase):
             return TorchRLSimulator(copies_of_first(-(-copies // first.batch_size.numel())))
@@ -89,6 +90,12 @@ class EnvMaker:
             from torchrl_ext.envs import vmas
 
             return vmas.VmasSimulator(first)
+        if isinstance(first, gymnasium.vector.VectorEnv):
+            first.close()
+            raise UsageError(
+                f"env.id={self.config['id']} made a {type(first).__name__}, a vector env. Let it "
+                "make one copy: env.num_envs batches them, and env.workers gives them processes."
+            )
         raise UsageError(
             f"env.id={self.config['id']} made a {type(first).__module__}.{type(first).__name__}. "
             "It must make one Gymnasium env, a TorchRL env or a VMAS env."

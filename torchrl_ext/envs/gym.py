@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,19 +10,19 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import load_env_creator
-from numpy.typing import NDArray
 
 from torchrl_ext import registry
 from torchrl_ext.envs import gym_state
 from torchrl_ext.envs.codec import Codec
 from torchrl_ext.envs.episodes import TERMINATED, TRUNCATED
 from torchrl_ext.envs.groups import Group
+from torchrl_ext.envs.masks import MASK, MaskReader
 from torchrl_ext.envs.simulator import Dialect, Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, choices
+from torchrl_ext.envs.transforms import running_statistics
 from torchrl_ext.errors import UsageError, missing_extra, unknown
 from torchrl_ext.seeding import derive_seed
 
-MASK = "action_mask"
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
 
@@ -59,7 +60,7 @@ class GymDialect(Dialect):
         (self.group,) = groups
         self.observations = Codec(self.group.observation_space, ("observation",))
         self.actions = Codec(self.group.action_space, ("action",))
-        self._mask_size = sum(choices(self.group.action_space))
+        self.masks = MaskReader(self.group.action_space)
 
     def read(self, observation: Any, action_mask: Any = None) -> Arrays:
         if action_mask is None and isinstance(observation, Mapping):
@@ -71,24 +72,11 @@ class GymDialect(Dialect):
     def read_batch(self, observations: Sequence[Any], masks: Sequence[Any]) -> Arrays:
         arrays = self.observations.encode(observations)
         if self.group.masked:
-            arrays[MASK,] = np.stack([flat_mask(mask, self._mask_size) for mask in masks])
+            arrays[MASK,] = np.stack([self.masks(mask) for mask in masks])
         return arrays
 
     def write(self, actions: Arrays, observation: Any) -> Any:
         return self.actions.decode(actions)[0]
-
-
-def flat_mask(mask: Any, size: int) -> NDArray[np.bool_]:
-    """One flag per value of each choice, from one array or from an array per choice."""
-    if mask is None:  # Some envs give none with their last observation.
-        return np.ones(size, bool)
-    parts = list(mask.values()) if isinstance(mask, Mapping) else mask
-    if isinstance(parts, tuple | list):
-        parts = np.concatenate([np.ravel(part) for part in parts if part is not None])
-    flat = np.asarray(parts, bool).ravel()
-    if len(flat) != size:
-        raise UsageError(f"The action mask has {len(flat)} entries, but the actions need {size}.")
-    return flat
 
 
 class GymSimulator(Simulator):
@@ -104,16 +92,20 @@ class GymSimulator(Simulator):
         for name in ("observation_space", "action_space"):
             if getattr(env, name, None) is None:
                 raise UsageError(f"The env has no {name}. Set it in __init__.")
+        _refuse_running_statistics(env)
 
         observation_space = env.observation_space
         self._mask_of: Callable[[Any, Any, Any], Any] | None = None
-        if isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces:
+        self._has_choices = bool(choices(env.action_space))
+        if not self._has_choices:
+            pass
+        elif isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces:
             parts = [(name, part) for name, part in observation_space.items() if name != MASK]
             observation_space = spaces.Dict(parts)
             self._mask_of = lambda env, observation, info: observation[MASK]
         elif env.has_wrapper_attr("action_masks"):
             self._mask_of = lambda env, observation, info: env.get_wrapper_attr("action_masks")()
-        elif choices(env.action_space) and MASK in _checked_reset(env, seed=0)[1]:
+        elif MASK in _checked_reset(env, seed=0)[1]:
             self._mask_of = lambda env, observation, info: info.get(MASK)
         masked = self._mask_of is not None
         self.dialect = GymDialect([Group(observation_space, env.action_space, masked=masked)])
@@ -136,17 +128,29 @@ class GymSimulator(Simulator):
             observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
             reward = np.array(rewards, np.float32).reshape(self.copies, 1)
             flags = np.array((terminated, truncated), bool).reshape(2, self.copies, 1)
+            has_mask = MASK in infos[0]
         except (TypeError, ValueError):
             raise UsageError(
                 "The env's step() must return (observation, reward, terminated, truncated, info), "
                 f"with one number as the reward. It returned {results[0]!r:.200}"
             ) from None
-        arrays = self._observe(self.envs, observations, infos)
+        if has_mask and self._has_choices and self._mask_of is None:
+            raise UsageError(f"The env returns info['{MASK}'] from step() but not from reset().")
+        arrays = self._observe(self.envs, observations, infos, flags)
         arrays["reward",], arrays[TERMINATED], arrays[TRUNCATED] = reward, flags[0], flags[1]
         return arrays
 
-    def _observe(self, envs: Sequence[Any], observations: Any, infos: Any) -> Arrays:
-        masks = list(map(self._mask_of, envs, observations, infos)) if self._mask_of else ()
+    def _observe(
+        self, envs: Sequence[Any], observations: Any, infos: Any, endings: Any = None
+    ) -> Arrays:
+        if self._mask_of is None:
+            return self.dialect.observations.encode(observations)
+        masks = list(map(self._mask_of, envs, observations, infos))
+        for index, mask in enumerate(masks):
+            if mask is None:
+                if endings is None or not endings[:, index].any():
+                    raise UsageError("The env gave no action mask, though its episode goes on.")
+                masks[index] = np.ones(self.dialect.masks.size, bool)
         return self.dialect.read_batch(observations, masks)
 
     def state_dict(self) -> Any:
@@ -156,14 +160,36 @@ class GymSimulator(Simulator):
     def load_state_dict(self, state: Any) -> None:
         for env, saved in zip(self.envs, state, strict=True):
             gym_state.restore(env, saved)
+        self._seeds = [None] * self.copies
 
     def close(self) -> None:
         for env in self.envs:
             env.close()
 
 
+def _refuse_running_statistics(env: gymnasium.Env[Any, Any]) -> None:
+    for layer in gym_state.layers(env):
+        if getattr(layer, "update_running_mean", False):
+            raise running_statistics(f"The env's {type(layer).__name__} wrapper")
+
+
+def _lacks_seed(reset: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(reset).bind(seed=0, options=None)
+    except TypeError:
+        return True
+    return False
+
+
 def _checked_reset(env: gymnasium.Env[Any, Any], seed: int | None) -> tuple[Any, dict[str, Any]]:
-    result = env.reset(seed=seed)
+    try:
+        result = env.reset(seed=seed)
+    except TypeError:
+        if any(_lacks_seed(layer.reset) for layer in gym_state.layers(env)):
+            raise UsageError(
+                "The env must define reset(self, *, seed=None, options=None)."
+            ) from None
+        raise
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise UsageError(f"The env's reset() must return (observation, info), not {result!r:.200}")
     return result

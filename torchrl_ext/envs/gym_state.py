@@ -25,7 +25,7 @@ _MUJOCO_DERIVED = ("xpos", "xipos", "site_xpos")
 def save(env: gymnasium.Env[Any, Any]) -> list[dict[str, Any]] | None:
     """The state of each wrapper and of the env, or None if any of them holds an opaque object."""
     states = []
-    for layer in _layers(env):
+    for layer in layers(env):
         if hasattr(type(layer), "state_dict"):
             state = {"own": layer.state_dict(), "random": layer.np_random}
         else:
@@ -40,7 +40,7 @@ def save(env: gymnasium.Env[Any, Any]) -> list[dict[str, Any]] | None:
 
 
 def restore(env: gymnasium.Env[Any, Any], states: list[dict[str, Any]]) -> None:
-    for layer, state in zip(_layers(env), copy.deepcopy(states), strict=True):
+    for layer, state in zip(layers(env), copy.deepcopy(states), strict=True):
         if "own" in state:
             layer.np_random = state["random"]
             layer.load_state_dict(state["own"])
@@ -50,10 +50,10 @@ def restore(env: gymnasium.Env[Any, Any], states: list[dict[str, Any]]) -> None:
             _restore_mujoco(layer, state["mujoco"])
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def layers(env: Any) -> Iterator[Any]:
     yield env
     if isinstance(env, gymnasium.Wrapper):
-        yield from _layers(env.env)
+        yield from layers(env.env)
 
 
 def _attributes(layer: Any) -> dict[str, Any]:
@@ -62,8 +62,14 @@ def _attributes(layer: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value in vars(layer).items()
-        if not (name in skipped_here or isinstance(value, _STATELESS) or inspect.isroutine(value))
+        if not (name in skipped_here or isinstance(value, _STATELESS) or _is_code(value))
     }
+
+
+def _is_code(value: Any) -> bool:
+    """A closure can hide state. Those in Gymnasium's own wrappers hold only constants."""
+    hides = inspect.isfunction(value) and value.__closure__
+    return inspect.isroutine(value) and (not hides or value.__module__.startswith("gymnasium."))
 
 
 def _has_views(attributes: dict[str, Any]) -> bool:

@@ -30,6 +30,13 @@ class LiveTransforms:
         self._feed = _Feed(dialect, copies)
         self._env = with_transforms(BatchedEnv(self._feed), configs).eval()
         load_transform_state(self._env, state)
+        for transform in self._env.transform:
+            reads, writes = (keys or () for keys in (transform.in_keys, transform.out_keys))
+            if _names(reads, "reward") and _names(writes, "observation"):
+                raise UsageError(
+                    f"This agent observes rewards through {type(transform).__name__}, and "
+                    "agent.act gets none. Put them into the env's own observation."
+                )
         self._now: TensorDictBase | None = None
         self._sent: TensorDictBase | None = None
 
@@ -48,7 +55,11 @@ class LiveTransforms:
         for key in self._env.action_keys:
             self._now[key] = torch.from_numpy(decided[as_key(key)])
         self._sent = self._env.transform.inv(self._now)
-        return to_arrays(self._sent)
+        return self._env.base_env.actions_in(self._sent)
+
+
+def _names(keys: Sequence[Any], name: str) -> bool:
+    return any(name in as_key(key) for key in keys)
 
 
 class _Feed(Simulator):

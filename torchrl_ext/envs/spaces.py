@@ -28,6 +28,8 @@ def as_key(key: str | Key) -> Key:
 
 def leaves(space: Space[Any], path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Leaf]]:
     """Each array in `space`, with the indices that lead to it."""
+    if isinstance(space, spaces.Dict | spaces.Tuple) and not (path or space.spaces):
+        raise UsageError(f"The env uses {space}, which holds no value.")
     if isinstance(space, spaces.Dict):
         for name, part in space.items():
             yield from leaves(part, (*path, name))
@@ -35,6 +37,8 @@ def leaves(space: Space[Any], path: tuple[Any, ...] = ()) -> Iterator[tuple[tupl
         for position, part in enumerate(space):
             yield from leaves(part, (*path, position))
     elif isinstance(space, Leaf):
+        if 0 in shape_of(space):
+            raise UsageError(f"The env uses {space}, which holds no value.")
         yield path, space
     else:
         raise UsageError(
@@ -82,6 +86,19 @@ def array_dtype(leaf: Leaf) -> np.dtype[Any]:
     if choice_sizes(leaf) is not None:
         return np.dtype(np.int64)
     return np.dtype(np.uint8 if leaf.dtype == np.uint8 else np.float32)
+
+
+def fitted(array: NDArray[Any], leaf: Leaf) -> NDArray[Any]:
+    """The nearest values that a Box holds, in its own dtype. Other spaces' values pass."""
+    if not isinstance(leaf, Box):
+        return array
+    if leaf.dtype.kind == "f":
+        return np.clip(array, leaf.low, leaf.high).astype(leaf.dtype)
+    # Compared and not clipped, because a float cannot hold the largest integers.
+    whole = np.rint(array.astype(np.float64))
+    below, above = whole <= leaf.low, whole >= leaf.high
+    inside = np.where(below | above, 0, whole).astype(leaf.dtype)
+    return np.where(below, leaf.low, np.where(above, leaf.high, inside))
 
 
 def to_spec(leaf: Leaf, batch: tuple[int, ...]) -> data.TensorSpec:
@@ -136,7 +153,8 @@ def describe(space: Space[Any]) -> dict[str, Any]:
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
     if isinstance(space, MultiDiscrete):
         return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
-    return {"type": "MultiBinary", "n": list(space.shape or ())}
+    assert isinstance(space, MultiBinary)
+    return {"type": "MultiBinary", "n": space.n}
 
 
 def rebuild(description: dict[str, Any]) -> Space[Any]:

@@ -8,14 +8,25 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces as gym_spaces
+from gymnasium.vector import AutoresetMode
 from tensordict import TensorDict, TensorDictBase
 from torchrl import data
-from torchrl.envs import EnvBase
+from torchrl.envs import EnvBase, MultiThreadedEnvWrapper, TransformedEnv
 
 from torchrl_ext.envs.episodes import TERMINATED, TRUNCATED
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.simulator import Dialect, Indices, Simulator
-from torchrl_ext.envs.spaces import Arrays, Key, array_dtype, as_key, choices, from_spec, shape_of
+from torchrl_ext.envs.spaces import (
+    Arrays,
+    Key,
+    array_dtype,
+    as_key,
+    choices,
+    fitted,
+    from_spec,
+    shape_of,
+)
+from torchrl_ext.envs.transforms import keeps_statistics, running_statistics
 from torchrl_ext.errors import UsageError
 from torchrl_ext.seeding import RandomStream, derive_seed
 
@@ -53,13 +64,13 @@ class TorchRLDialect(Dialect):
         result = observation.copy()
         for group in self.groups:
             batch = (*observation.batch_size, *group.shape)
-            for key in group.actions:
+            for key, leaf in group.actions.items():
                 field = self.options["fields"][group.key(*key)]
-                value = torch.tensor(actions[group.key(*key)])
+                value = torch.tensor(fitted(actions[group.key(*key)], leaf))
                 if sizes := field["one_hot"]:
                     indices = value.reshape(-1, len(sizes)).unbind(-1)
                     value = torch.cat(list(map(torch.nn.functional.one_hot, indices, sizes)), -1)
-                value = value.reshape(*batch, *field["shape"])
+                value = value.reshape((*batch, *field["shape"]))
                 result[field["key"]] = value.to(getattr(torch, field["dtype"]))
         return result
 
@@ -68,6 +79,7 @@ class TorchRLSimulator(Simulator):
     """Steps one batched env, or several of any one batch size, as a single batch."""
 
     def __init__(self, envs: Sequence[EnvBase]) -> None:
+        _refuse_unsound(envs[0])
         self.envs = envs
         self._each = envs[0].batch_size.numel()
         self.copies = self._each * len(envs)
@@ -159,11 +171,14 @@ class TorchRLSimulator(Simulator):
 
     def _adopt(self, specs: Any, prefix: Key, role: str, dims: int) -> gym_spaces.Space[Any]:
         """The space of `specs`, which is a Dict unless they hold only one entry."""
-        ignored = [name for name in _BOOKKEEPING if role == "observation" and name in specs]
-        specs = specs.exclude(*ignored)
-        specs = specs.exclude(
-            *(k for k, s in specs.items(True, True) if isinstance(s, data.NonTensor))
-        )
+        specs = specs.clone()
+        for key, spec in list(specs.items(True, True)):
+            is_noise = role == "observation" and as_key(key)[0] in _BOOKKEEPING
+            if is_noise or isinstance(spec, data.NonTensor):
+                del specs[key]
+        for key, spec in reversed(list(specs.items(True))):
+            if isinstance(spec, data.Composite) and spec.is_empty():
+                del specs[key]
         names = list(specs.keys())
         if not names:
             raise UsageError(
@@ -185,6 +200,21 @@ class TorchRLSimulator(Simulator):
     def close(self) -> None:
         for env in self.envs:
             env.close(raise_if_closed=False)
+
+
+def _refuse_unsound(env: EnvBase) -> None:
+    while isinstance(env, TransformedEnv):
+        for transform in env.transform.modules():
+            if keeps_statistics(type(transform)):
+                raise running_statistics(f"The env's {type(transform).__name__}")
+        env = env.base_env
+    mode = getattr(vars(env).get("_env"), "autoreset_mode", None)
+    if mode == AutoresetMode.NEXT_STEP or isinstance(env, MultiThreadedEnvWrapper):
+        env.close()
+        raise UsageError(
+            f"This {type(env).__name__} resets by itself a step late, which invents a transition "
+            "after each episode. Make one copy and set env.num_envs, or use env=envpool."
+        )
 
 
 def _joined(parts: list[Arrays]) -> Arrays:

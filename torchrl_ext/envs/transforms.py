@@ -11,25 +11,81 @@ from torchrl import envs
 from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 
 from torchrl_ext import registry
+from torchrl_ext.envs.spaces import Key, as_key
 from torchrl_ext.errors import UsageError
+
+# They step past the end of an episode, and a loaded agent has no env for them to step.
+_STEPPING = (
+    envs.FrameSkipTransform,
+    envs.NoopResetEnv,
+    envs.MultiAction,
+    envs.ConditionalPolicySwitch,
+)
+
+
+def keeps_statistics(kind: type) -> bool:
+    return issubclass(kind, envs.VecNorm | envs.VecNormV2)
+
+
+def running_statistics(culprit: str) -> UsageError:
+    return UsageError(
+        f"{culprit} would keep other statistics in training, in evaluation and in a loaded agent. "
+        "Use normalize.observations=true or PPO's normalize.returns=true, which are saved."
+    )
 
 
 def with_transforms(env: EnvBase, configs: Sequence[Mapping[str, Any]]) -> EnvBase:
     if not configs:
         return env
     transforms = [_build(config) for config in configs]
-    specs = (env.observation_spec, env.full_action_spec, env.full_reward_spec, env.full_done_spec)
-    known = {key for spec in specs for key in spec.keys(True)}
+    _check_keys(env, transforms)
+    transformed = TransformedEnv(env, Compose(*transforms))
+    observed = [group.key("observation") for group in env.simulator.groups]
+    needed = {key for key in _keys_of(env) if not any(_is_within(key, o) for o in observed)}
+    if lost := sorted((needed | set(observed)) - _keys_of(transformed)):
+        raise UsageError(f"env.transforms remove {_spelt(lost[0])}, which training reads.")
+    return transformed
+
+
+def _check_keys(env: EnvBase, transforms: Sequence[Transform]) -> None:
+    """TorchRL skips a transform whose keys are absent, and no policy sees what lies elsewhere."""
+    known = _keys_of(env)
+    observed = [group.key("observation") for group in env.simulator.groups]
+    astray: dict[Key, str] = {}
     for transform in transforms:
-        # TorchRL skips a transform whose keys are absent, or fails far from the cause.
-        for key in transform.in_keys or ():
-            if key not in known:
-                raise UsageError(
-                    f"env.transforms: {type(transform).__name__} reads {key!r}, which the env "
-                    f"lacks. Set its in_keys to some of {sorted(known, key=str)}."
-                )
-        known.update(transform.out_keys or ())
-    return TransformedEnv(env, Compose(*transforms))
+        name = type(transform).__name__
+        reads = {as_key(key) for key in transform.in_keys or ()}
+        writes = {as_key(key) for key in transform.out_keys or ()}
+        if absent := sorted((reads | set(map(as_key, transform.in_keys_inv or ()))) - known):
+            raise UsageError(
+                f"env.transforms: {name} reads {_spelt(absent[0])}, which the env lacks. Set its "
+                f"in_keys to some of: {', '.join(map(_spelt, sorted(known)))}."
+            )
+        if any(key in astray or _is_within(key, o) for key in reads for o in observed):
+            astray = {key: by for key, by in astray.items() if key not in reads}
+            astray |= {
+                k: name for k in writes - known if not any(_is_within(k, o) for o in observed)
+            }
+        known |= writes | set(map(as_key, transform.out_keys_inv or ()))
+    for key, name in astray.items():
+        raise UsageError(
+            f"env.transforms: {name} writes {_spelt(key)}, which no policy sees. "
+            f"Let it write {_spelt(observed[0])}."
+        )
+
+
+def _keys_of(env: EnvBase) -> set[Key]:
+    specs = (env.observation_spec, env.full_action_spec, env.full_reward_spec, env.full_done_spec)
+    return {as_key(key) for spec in specs for key in spec.keys(True)}
+
+
+def _is_within(key: Key, parent: Key) -> bool:
+    return key[: len(parent)] == parent
+
+
+def _spelt(key: Key) -> str:
+    """As in a config."""
+    return key[0] if len(key) == 1 else f"[{','.join(key)}]"
 
 
 def _build(config: Any) -> Any:
@@ -40,14 +96,27 @@ def _build(config: Any) -> Any:
     kind = registry.locate(f"{module or 'torchrl.envs'}:{name}")
     if not (isinstance(kind, type) and issubclass(kind, Transform)):
         raise UsageError(f"env.transforms: {config['_target_']} is not a TorchRL Transform.")
-    if issubclass(kind, envs.VecNorm | envs.VecNormV2):
+    if keeps_statistics(kind):
+        raise running_statistics(f"env.transforms: {name}")
+    if issubclass(kind, _STEPPING):
         raise UsageError(
-            f"env.transforms: {name} would keep other statistics in each worker and in "
-            "evaluation. Use normalize.observations=true, which is saved with the agent."
+            f"env.transforms: {name} steps the env by itself, which a loaded agent cannot do. "
+            "Put it inside the env, as a wrapper in your factory."
         )
     arguments = {key: _argument(key, value) for key, value in config.items() if key != "_target_"}
     registry.check_arguments(kind.__init__, f"env.transforms ({name})", None, **arguments)
-    return kind(**arguments)
+    try:
+        transform = kind(**arguments)
+    except (TypeError, ValueError, RuntimeError) as error:
+        if not kind.__module__.startswith("torchrl."):
+            raise
+        raise UsageError(f"env.transforms: {name} refuses its arguments: {error}") from None
+    if isinstance(transform, envs.ObservationNorm) and not transform.initialized:
+        raise UsageError(
+            "env.transforms: ObservationNorm needs loc and scale. To learn them, use "
+            "normalize.observations=true instead."
+        )
+    return transform
 
 
 def _argument(name: str, value: Any) -> Any:

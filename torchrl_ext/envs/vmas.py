@@ -13,12 +13,13 @@ import torch
 from gymnasium import spaces
 
 from torchrl_ext import registry
-from torchrl_ext.envs import object_state
 from torchrl_ext.envs.episodes import TERMINATED, TRUNCATED
+from torchrl_ext.envs.object_state import ObjectState, Path, is_same
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.envs.teams import VmasDialect, form_groups
 from torchrl_ext.errors import UsageError, unknown
+from torchrl_ext.plain_data import size_if_plain
 from torchrl_ext.seeding import RandomStream
 
 with contextlib.redirect_stderr(io.StringIO()):  # The old `gym` that it imports prints a notice.
@@ -48,7 +49,10 @@ def from_scenario(scenario: Any, num_envs: int, **kwargs: Any) -> Environment:
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Scenario kwargs")
         try:
-            return Environment(scenario, num_envs=num_envs, **kwargs)
+            # Unwrapped, it builds the world from the caller's random state, not from VMAS's own.
+            env = Environment.__new__(Environment)
+            Environment.__init__.__wrapped__(env, scenario, num_envs=num_envs, **kwargs)
+            return env
         except UserWarning as unused:
             raise UsageError(f"env.kwargs: {str(unused).split('. This will')[0]}.") from None
 
@@ -66,7 +70,19 @@ class VmasSimulator(Simulator):
         groups = form_groups(dict(zip(self._agents, pairs, strict=True)))
         self.dialect = VmasDialect(groups, agents=self._agents)
         self.seed(0)
-        self._merges = self.copies >= _SMALLEST_MERGED_BATCH and self._resets_row_by_row()
+        self._state = ObjectState([*env.world.entities, env.scenario])
+        with self._random.active(), torch.no_grad():
+            # Scenarios create attributes as they first step.
+            for _ in range(2):
+                random_action = Environment.get_random_action.__wrapped__
+                self._step([random_action(env, agent) for agent in env.agents])
+            before = self._state.snapshot()
+            env.scenario.env_reset_world_at(None)
+        after = self._state.read()
+        self._paths = set(after)
+        self._merges = self.copies >= _SMALLEST_MERGED_BATCH and self._only_rows_differ(
+            before, after
+        )
 
     def seed(self, seed: int) -> None:
         self._random = RandomStream(seed)
@@ -75,9 +91,7 @@ class VmasSimulator(Simulator):
         with self._random.active(), torch.no_grad():
             if len(copies) == self.copies:
                 self.env.scenario.env_reset_world_at(None)
-            elif self._merges and len(copies) >= _BATCH_RESET_FROM:
-                self._reset_all_and_keep_others(copies)
-            else:
+            elif not (self._merges and len(copies) >= _BATCH_RESET_FROM and self._merge(copies)):
                 for index in copies.tolist():
                     self.env.scenario.env_reset_world_at(index)
             self.env.steps[copies.tolist()] = 0
@@ -102,58 +116,44 @@ class VmasSimulator(Simulator):
     def _observations(self) -> list[Any]:
         return [self.env.scenario.observation(agent) for agent in self.env.agents]
 
-    def _values(self) -> dict[object_state.Path, Any]:
-        values = object_state.values_in(self.env.scenario)
-        return {path: v.clone() if torch.is_tensor(v) else v for path, v in values.items()}
-
     def _has_rows(self, value: Any) -> bool:
         return torch.is_tensor(value) and value.shape[:1] == (self.copies,)
 
-    def _resets_row_by_row(self) -> bool:
-        """Whether all that a reset changes lies in tensors with one row per copy."""
-        with self._random.active(), torch.no_grad():
-            for _ in range(2):
-                self._step(
-                    [
-                        Environment.get_random_action.__wrapped__(self.env, agent)
-                        for agent in self.env.agents
-                    ]
-                )
-            before = self._values()
-            self.env.scenario.env_reset_world_at(None)
-        after = self._values()
-        for path in before.keys() | after.keys():
-            old, new = before.get(path), after.get(path)
-            if self._has_rows(old) and self._has_rows(new):
-                same = old.shape == new.shape  # type: ignore[union-attr]
-            elif torch.is_tensor(old) and torch.is_tensor(new):
-                same = torch.equal(old, new)
-            else:
-                same = type(old) is type(new) and old == new
-            if not same:
-                return False
-        return True
+    def _only_rows_differ(self, before: dict[Path, Any], after: dict[Path, Any]) -> bool:
+        """Whether all that has changed lies in tensors with one row per copy."""
+        return before.keys() == after.keys() and all(
+            old.shape == new.shape
+            if self._has_rows(old) and self._has_rows(new)
+            else is_same(old, new)
+            for old, new in ((before[path], after[path]) for path in before)
+        )
 
-    def _reset_all_and_keep_others(self, copies: Indices) -> None:
-        scenario = self.env.scenario
-        before = {
-            p: v.clone() for p, v in object_state.values_in(scenario).items() if self._has_rows(v)
-        }
-        scenario.env_reset_world_at(None)
-        rows = torch.as_tensor(copies, device=self.env.device)
-        for path, fresh in object_state.values_in(scenario).items():
-            kept = before.get(path)
-            if kept is not None and not torch.equal(kept, fresh):
-                kept[rows] = fresh[rows].to(kept.dtype)
-                object_state.assign(scenario, path, kept)
+    def _merge(self, copies: Indices) -> bool:
+        """Reset the whole batch and put the other copies back. If that fails, put all back."""
+        before = self._state.snapshot()
+        self.env.scenario.env_reset_world_at(None)
+        after = self._state.read()
+        changed = {p: old for p, old in before.items() if p in after and not is_same(old, after[p])}
+        if merged := self._only_rows_differ(before, after):
+            rows = torch.as_tensor(copies, device=self.env.device)
+            for path, kept in changed.items():
+                kept[rows] = after[path][rows].to(kept.dtype)
+        self._state.write(changed)
+        return merged
 
     def state_dict(self) -> Any:
-        return {"values": self._values(), "steps": self.env.steps, "random": self._random.state}
+        values = self._state.snapshot()
+        if values.keys() != self._paths or size_if_plain(values) is None:
+            return None  # A new env would have no place for some of them.
+        return {"values": values, "steps": self.env.steps.clone(), "random": self._random.state}
 
     def load_state_dict(self, state: Any) -> None:
-        for path, value in state["values"].items():
-            value = value.to(self.env.device, copy=True) if torch.is_tensor(value) else value
-            object_state.assign(self.env.scenario, path, value)
+        self._state.write(
+            {
+                path: value.to(self.env.device, copy=True) if torch.is_tensor(value) else value
+                for path, value in state["values"].items()
+            }
+        )
         self.env.steps.copy_(state["steps"])
         self._random.state = state["random"]
 

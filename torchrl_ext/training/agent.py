@@ -68,6 +68,8 @@ class Agent:
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The deterministic action. Pass `action_mask` if the observation does not hold it."""
+        if action_mask is not None and not any(group.masked for group in self._dialect.groups):
+            raise UsageError("This agent was trained without action masks, so it cannot obey one.")
         now = self._dialect.read(observation, action_mask)
         for key, array in now.items():
             if not np.isfinite(array).all():
