@@ -142,6 +142,20 @@ class Drift(gym.Env):
         return self.seen
 
 
+class ThreeLives(gym.Env):
+    """Observes its step, pays 10 for each, and loses a life on every second one."""
+
+    observation_space, action_space = Box(0, 6, (1,)), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return np.float32([0]), {"lives": 3}
+
+    def step(self, action):
+        self.t += 1
+        return np.float32([self.t]), 10, self.t == 6, False, {"lives": 3 - self.t // 2}
+
+
 class TorchCounter(EnvBase):
     """Observes `[copy, t]`. Copy `i` pays 1 a step and terminates after `3 + i` steps."""
 

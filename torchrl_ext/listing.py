@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from torchrl_ext import registry
-from torchrl_ext.errors import UsageError, unknown
+from torchrl_ext.errors import UsageError
 
 _GROUPS = ("preset", "env", "model", "collector", "buffer", "logger")
 
@@ -43,12 +43,8 @@ def _configs(folders: Iterable[Any]) -> dict[str, str]:
 
 
 def _envs_of(suite: str) -> list[str]:
-    if suite == "gym":
-        import gymnasium
+    if suite != "gym":
+        return sorted(registry.import_suite(suite).ids())
+    import gymnasium  # Its adapter would import torch.
 
-        return sorted(gymnasium.registry)
-    if suite == "vmas":
-        from torchrl_ext.envs.vmas import SCENARIOS
-
-        return sorted(SCENARIOS)
-    raise unknown("suite", suite, ("gym", "vmas"))
+    return sorted(gymnasium.registry)

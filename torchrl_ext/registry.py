@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from torchrl_ext.errors import UsageError, unknown
+from torchrl_ext.errors import UsageError, missing_extra, unknown
 
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
@@ -57,6 +58,7 @@ models = Registry(
         "impala": "torchrl_ext.models.bodies:ImpalaResNet",
     },
 )
+SUITES = ("gym", "vmas", "atari", "dm_control", "envpool")
 register_env = envs.register
 register_model = models.register
 
@@ -74,6 +76,22 @@ def import_module(name: str) -> ModuleType:
         if f"{name}.".startswith(f"{error.name}."):
             raise UsageError(f"No module '{name}' is installed or in {Path.cwd()}.") from None
         raise  # The module exists and one of its own imports failed.
+
+
+def import_suite(name: str) -> ModuleType:
+    """The adapter with `ids()` and `factory_for(env_id, max_steps)`."""
+    if name not in SUITES:
+        raise unknown("env.suite", name, SUITES)
+    return importlib.import_module(f"torchrl_ext.envs.{name}")
+
+
+@contextlib.contextmanager
+def extra(name: str) -> Iterator[None]:
+    """Around the imports that the suite and extra called `name` need."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise missing_extra(f"env={name} lacks {error.name}. It", name) from None
 
 
 def import_modules(names: Iterable[str] | str) -> None:
@@ -116,5 +134,5 @@ def check_arguments(factory: Callable[..., Any], key: str, *args: Any, **kwargs:
         for name in kwargs:
             if name not in known and repr(name) in str(error):
                 raise unknown(f"argument in {key}:", name, known) from None
-        name = getattr(factory, "__name__", factory)
-        raise UsageError(f"{key} does not fit {name}: {error}.") from None
+        title = getattr(factory, "__name__", factory)
+        raise UsageError(f"{key} does not fit {title}: {error}.") from None

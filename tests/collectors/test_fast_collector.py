@@ -29,6 +29,7 @@ ENVS = {
         "id": "env_probes:Drift",
         "transforms": [{"_target_": "ActionDiscretizer", "num_intervals": 5}],
     },
+    "lives": {"id": "env_probes:ThreeLives", "end_on_life_loss": True, "clip_rewards": True},
     "teams": {"suite": "vmas", "id": "simple_tag", "max_steps": 5},
     "team_stacked": {"suite": "vmas", "id": "balance", "max_steps": 5, "transforms": TEAM_STACKED},
 }

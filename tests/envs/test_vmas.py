@@ -11,7 +11,7 @@ from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.vmas import SCENARIOS, vmas
 from torchrl_ext.training import checkpoints
 
-FEW = ["balance", "navigation", "simple_tag", "simple_reference"]
+FEW = ["balance", "buzz_wire", "simple_tag", "simple_reference"]
 EVERY = [*FEW, *(pytest.param(s, marks=pytest.mark.slow) for s in SCENARIOS if s not in FEW)]
 
 
@@ -104,19 +104,21 @@ def test_mistakes_are_named():
 
 @pytest.mark.parametrize("name", EVERY)
 def test_resetting_some_copies_leaves_the_others_as_they_were(name):
-    """The reference resets the same copies one by one, which VMAS itself provides."""
+    if name == "het_mass":
+        pytest.skip("Its copies share their masses, which every reset draws again.")
     chosen = np.arange(0, 17, 3)
     others = np.setdiff1d(np.arange(17), chosen)
-    outcomes = []
-    for merges in (True, False):
+    outcomes = {}
+    for way in ("not at all", "merged", "one by one"):
         env, stepper = started(name, num_envs=17)
-        env.simulator._merges &= merges
-        now = stepper.reset(chosen)
-        env.simulator.seed(1)  # Noisy scenarios then draw the same numbers in both.
+        env.simulator._merges &= way == "merged"
+        if way != "not at all":
+            assert stepper.reset(chosen)["is_init",][chosen].all()
+        env.simulator.seed(1)  # Noisy scenarios then draw the same numbers each time.
         ((_, after),) = play(env, 1, stepper)
-        outcomes.append([{k: v[others] for k, v in shown.items()} for shown in (now, after)])
-        assert now["is_init",][chosen].all()
-    np.testing.assert_equal(*outcomes)
+        outcomes[way] = {key: array[others] for key, array in after.items()}
+    np.testing.assert_equal(outcomes["merged"], outcomes["not at all"])
+    np.testing.assert_equal(outcomes["one by one"], outcomes["not at all"])
 
 
 def test_a_merged_reset_starts_consistent_episodes():

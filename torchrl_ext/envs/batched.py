@@ -9,7 +9,17 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Binary, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
-from torchrl_ext.envs.episodes import DONE, IS_INIT, LENGTH, TERMINATED, TRUNCATED, Episodes
+from torchrl_ext.envs.episodes import (
+    DONE,
+    IS_INIT,
+    LENGTH,
+    LIFE_LOST,
+    LIVES,
+    TERMINATED,
+    TRUNCATED,
+    Episodes,
+    Lives,
+)
 from torchrl_ext.envs.simulator import Simulator
 from torchrl_ext.envs.spaces import Arrays, as_key, choices, fitted, to_spec
 
@@ -17,15 +27,29 @@ from torchrl_ext.envs.spaces import Arrays, as_key, choices, fitted, to_spec
 class BatchedEnv(EnvBase):
     """The TorchRL env that every suite becomes. `docs/envs.md` lists its keys."""
 
-    def __init__(self, simulator: Simulator, max_steps: int | None = None) -> None:
+    def __init__(
+        self,
+        simulator: Simulator,
+        max_steps: int | None = None,
+        *,
+        clip_rewards: bool = False,
+        end_on_life_loss: bool = False,
+    ) -> None:
         super().__init__(batch_size=(simulator.copies,))
         self.simulator = simulator
-        self.episodes = Episodes(simulator, max_steps)
+        self.episodes = (Lives if end_on_life_loss else Episodes)(
+            simulator, max_steps, clip_rewards
+        )
 
         flag = Categorical(2, (simulator.copies, 1), dtype=torch.bool)
         observations, actions, rewards = (Composite(shape=self.batch_size) for _ in range(3))
         observations[IS_INIT] = flag.clone()
         observations[LENGTH] = Unbounded(flag.shape, dtype=torch.int64)
+        if end_on_life_loss:
+            observations[LIVES], observations[LIFE_LOST] = (
+                observations[LENGTH].clone(),
+                flag.clone(),
+            )
         for group in simulator.groups:
             batch = (simulator.copies, *group.shape)
             if group.agents:

@@ -117,7 +117,7 @@ def _actions_of(group: Group, now: Arrays, generator: np.random.Generator) -> Ar
             values = generator.uniform(low, high, (*batch, *leaf.shape))
         else:
             columns = []
-            for size in sizes.flat:
+            for size in map(int, sizes.flat):
                 scores = generator.random((*batch, size))
                 if group.masked:
                     scores += now[group.key("action_mask")][..., offset : offset + size]

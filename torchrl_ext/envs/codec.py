@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,7 +32,14 @@ class Codec:
         self._fields = [_Field(leaf, prefix, path) for path, leaf in leaves(space)]
 
     def encode(self, values: Sequence[Any]) -> Arrays:
-        return {field.key: field.encode(values) for field in self._fields}
+        return {field.key: field.encode(values, field.path) for field in self._fields}
+
+    def encode_batch(self, batch: Any) -> Arrays:
+        """From a vector env's form, which has the batch inside any Dict or Tuple."""
+        return {
+            field.key: field.encode(functools.reduce(operator.getitem, field.path, batch), ())
+            for field in self._fields
+        }
 
     def decode(self, arrays: Mapping[Key, NDArray[Any]]) -> Sequence[Any]:
         columns = [field.decode(arrays[field.key]) for field in self._fields]
@@ -47,9 +56,9 @@ class _Field:
         self.start = getattr(leaf, "start", 0)
         self.is_exact, self.is_float = leaf.dtype == self.dtype, self.dtype.kind == "f"
 
-    def encode(self, values: Sequence[Any]) -> NDArray[Any]:
+    def encode(self, values: Sequence[Any], path: tuple[Any, ...]) -> NDArray[Any]:
         try:
-            for index in self.path:
+            for index in path:
                 values = [value[index] for value in values]
             array = np.array(values, self.dtype) if self.is_float else self._whole(values)
         except (LookupError, TypeError, ValueError, OverflowError) as error:

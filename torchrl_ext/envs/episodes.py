@@ -8,9 +8,11 @@ import numpy as np
 
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays
+from torchrl_ext.errors import UsageError
 
 DONE, TERMINATED, TRUNCATED = ("done",), ("terminated",), ("truncated",)
 IS_INIT, LENGTH = ("is_init",), ("episode_length",)
+LIVES, LIFE_LOST = ("lives",), ("life_lost",)
 
 
 class Episodes:
@@ -19,8 +21,12 @@ class Episodes:
     The returns are summed here, below any transform, so they are always the raw ones.
     """
 
-    def __init__(self, simulator: Simulator, max_steps: int | None = None) -> None:
-        self.simulator, self.max_steps = simulator, max_steps
+    ends_on_life_loss = False
+
+    def __init__(
+        self, simulator: Simulator, max_steps: int | None = None, clip_rewards: bool = False
+    ) -> None:
+        self.simulator, self.max_steps, self._clips = simulator, max_steps, clip_rewards
         copies = simulator.copies
         self._never = np.zeros((copies, 1), bool)
         self._rewards = {g.key("episode_return"): g.key("reward") for g in simulator.groups}
@@ -59,6 +65,8 @@ class Episodes:
         for key, total in self._returns.items():
             total += after[self._rewards[key]]
             after[key] = total.astype(np.float32)
+            if self._clips:
+                after[self._rewards[key]] = np.sign(after[self._rewards[key]])
         self.now = after
         return after
 
@@ -78,3 +86,38 @@ class Episodes:
         self.simulator.load_state_dict(state["simulator"])
         self.now = state["now"]
         self._returns = {key: total.copy() for key, total in state["returns"].items()}
+
+
+class Lives(Episodes):
+    """A lost life terminates, and sets `life_lost`. The game, its return and its length go on.
+
+    Evaluation clears `ends_on_life_loss`, and plays whole games.
+    """
+
+    ends_on_life_loss = True
+
+    def reset(self, copies: Indices | None = None) -> Arrays:
+        if copies is None or not self.now:
+            now, lost = super().reset(), self._never
+            if LIVES not in now:
+                raise UsageError("env.end_on_life_loss needs an env that reports info['lives'].")
+        else:
+            lost = self.now[LIFE_LOST].copy()
+            goes_on = lost[copies, 0]
+            now = dict(self.now) if goes_on.all() else super().reset(copies[~goes_on])
+            for key in self._rewards.values():
+                now.pop(key, None)
+            for flag in (DONE, TERMINATED, IS_INIT):
+                now[flag] = now[flag].copy()
+                now[flag][copies] = flag == IS_INIT
+            lost[copies] = False
+        self.now = now | {LIFE_LOST: lost}
+        return self.now
+
+    def step(self, actions: Arrays) -> Arrays:
+        lives = self.now[LIVES]
+        after = super().step(actions)
+        lost = (after[LIVES] < lives) & self.ends_on_life_loss
+        after[LIFE_LOST] = lost & ~after[DONE]
+        after[TERMINATED], after[DONE] = after[TERMINATED] | lost, after[DONE] | lost
+        return after

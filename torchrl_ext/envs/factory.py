@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable, Mapping
@@ -11,16 +12,26 @@ import gymnasium
 from torchrl.envs import EnvBase
 
 from torchrl_ext import registry
-from torchrl_ext.envs import gym
 from torchrl_ext.envs.batched import BatchedEnv
+from torchrl_ext.envs.gym import GymSimulator
 from torchrl_ext.envs.simulator import Simulator
 from torchrl_ext.envs.torchrl import TorchRLSimulator
 from torchrl_ext.envs.transforms import with_transforms
+from torchrl_ext.envs.workers import Workers
 from torchrl_ext.errors import UsageError, unknown
 from torchrl_ext.plain_data import from_config
 from torchrl_ext.seeding import RandomStream
 
-_DEFAULTS = {"suite": "gym", "kwargs": {}, "num_envs": 1, "max_steps": None, "transforms": []}
+_DEFAULTS: dict[str, Any] = {
+    "suite": "gym",
+    "kwargs": {},
+    "num_envs": 1,
+    "workers": 0,
+    "max_steps": None,
+    "clip_rewards": False,
+    "end_on_life_loss": False,
+    "transforms": [],
+}
 
 
 def make_env(config: Mapping[str, Any] | str, seed: int = 0, **changes: Any) -> EnvBase:
@@ -34,15 +45,25 @@ class EnvMaker:
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.config = _DEFAULTS | from_config(config)
+        for name in self.config.keys() - {"id", *_DEFAULTS}:
+            raise unknown("setting of env:", name, _DEFAULTS)
         self._factory = self._find_factory()
 
     def __call__(self, seed: int, num_envs: int | None = None) -> EnvBase:
+        config, copies = self.config, num_envs or self.config["num_envs"]
         # Whatever an env draws or seeds while it is built must not reach the run's generators.
-        with RandomStream(seed).active():
-            simulator = self._simulator(num_envs or self.config["num_envs"])
+        with RandomStream(seed).active(), contextlib.ExitStack() as on_error:
+            if config["workers"]:
+                simulator: Simulator = Workers(self._simulator, copies, config["workers"], seed)
+            else:
+                simulator = self._simulator(copies)
+            on_error.callback(simulator.close)
             simulator.seed(seed)
-            env = BatchedEnv(simulator, self.config["max_steps"])
-            return with_transforms(env, self.config["transforms"])
+            rules = {name: config[name] for name in ("clip_rewards", "end_on_life_loss")}
+            env = BatchedEnv(simulator, config["max_steps"], **rules)
+            transformed = with_transforms(env, config["transforms"])
+            on_error.pop_all()
+        return transformed
 
     def _find_factory(self) -> Callable[..., Any]:
         env_id = str(self.config["id"])
@@ -53,15 +74,15 @@ class EnvMaker:
             registry.import_module(module)
             if name not in gymnasium.registry:
                 return registry.locate(env_id)
-        if self.config["suite"] == "gym":
-            return gym.factory_for(env_id, self.config["max_steps"])
-        if self.config["suite"] == "vmas":
-            from torchrl_ext.envs import vmas
-
-            return vmas.factory_for(env_id)
-        raise unknown("env.suite", self.config["suite"], ["gym", "vmas"])
+        suite = registry.import_suite(self.config["suite"])
+        return suite.factory_for(env_id, self.config["max_steps"])
 
     def _simulator(self, copies: int) -> Simulator:
+        simulator = self._adapt(copies)
+        simulator.reports_lives = self.config["end_on_life_loss"]
+        return simulator
+
+    def _adapt(self, copies: int) -> Simulator:
         factory, kwargs = self._factory, self.config["kwargs"]
         if not callable(factory):
             raise UsageError(f"env.id={self.config['id']} must be a function or class, not an env.")
@@ -82,20 +103,22 @@ class EnvMaker:
                 raise UsageError(f"env.id={self.config['id']} must make a new env at each call.")
             return made
 
-        if is_gym:
-            return gym.GymSimulator(copies_of_first(copies))
-        if isinstance(first, EnvBase):
-            return TorchRLSimulator(copies_of_first(-(-copies // first.batch_size.numel())))
-        if _is_vmas(type(first), "environment", "Environment"):
-            from torchrl_ext.envs import vmas
-
-            return vmas.VmasSimulator(first)
+        if isinstance(first, Simulator):
+            return first
         if isinstance(first, gymnasium.vector.VectorEnv):
             first.close()
             raise UsageError(
                 f"env.id={self.config['id']} made a {type(first).__name__}, a vector env. Let it "
                 "make one copy: env.num_envs batches them, and env.workers gives them processes."
             )
+        if is_gym:
+            return GymSimulator(copies_of_first(copies))
+        if isinstance(first, EnvBase):
+            return TorchRLSimulator(copies_of_first(-(-copies // first.batch_size.numel())))
+        if _is_vmas(type(first), "environment", "Environment"):
+            from torchrl_ext.envs import vmas
+
+            return vmas.VmasSimulator(first)
         raise UsageError(
             f"env.id={self.config['id']} made a {type(first).__module__}.{type(first).__name__}. "
             "It must make one Gymnasium env, a TorchRL env or a VMAS env."

@@ -8,22 +8,24 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 from gymnasium.envs.registration import load_env_creator
 
 from torchrl_ext import registry
 from torchrl_ext.envs import gym_state
 from torchrl_ext.envs.codec import Codec
-from torchrl_ext.envs.episodes import TERMINATED, TRUNCATED
+from torchrl_ext.envs.episodes import LIVES, TERMINATED, TRUNCATED
 from torchrl_ext.envs.groups import Group
-from torchrl_ext.envs.masks import MASK, MaskReader
+from torchrl_ext.envs.masks import MASK, MaskReader, without_mask
 from torchrl_ext.envs.simulator import Dialect, Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, choices
 from torchrl_ext.envs.transforms import running_statistics
 from torchrl_ext.errors import UsageError, missing_extra, unknown
-from torchrl_ext.seeding import derive_seed
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+
+
+def ids() -> list[str]:
+    return list(gymnasium.registry)
 
 
 def factory_for(env_id: str, max_steps: int | None) -> Callable[..., gymnasium.Env[Any, Any]]:
@@ -31,19 +33,21 @@ def factory_for(env_id: str, max_steps: int | None) -> Callable[..., gymnasium.E
     if module:
         registry.import_module(module)
     if name not in gymnasium.registry:
-        raise unknown("env.id", name, [*gymnasium.registry, *registry.envs.names()])
+        error = unknown("env.id", name, [*ids(), *registry.envs.names()])
+        others = ", ".join(f"env={suite}" for suite in registry.SUITES if suite != "gym")
+        raise UsageError(f"{error} Other suites have their own ids: {others}.")
     spec = gymnasium.registry[name]
 
     def make(**kwargs: Any) -> gymnasium.Env[Any, Any]:
         try:
-            creator = spec.entry_point
+            creator: Any = spec.entry_point
             creator = load_env_creator(creator) if isinstance(creator, str) else creator
         except (gymnasium.error.DependencyNotInstalled, ImportError):
             for package, extra in _EXTRAS.items():
                 if str(spec.entry_point).startswith(package):
                     raise missing_extra(name, extra) from None
             raise
-        options = {"max_episode_steps": max_steps, "disable_env_checker": True} | kwargs
+        options: Any = {"max_episode_steps": max_steps, "disable_env_checker": True} | kwargs
         own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
         if creator is not None:
             registry.check_arguments(creator, "env.kwargs", **spec.kwargs | own)
@@ -88,7 +92,8 @@ class GymSimulator(Simulator):
         self.envs, self.copies = envs, len(envs)
         self._seeds: list[int | None] = [None] * self.copies
         env = envs[0]
-        self.time_limit = env.spec.max_episode_steps if env.spec else None
+        limited = (e for e in gym_state.layers(env) if isinstance(e, gymnasium.wrappers.TimeLimit))
+        self.time_limit = min((layer._max_episode_steps for layer in limited), default=None)
         for name in ("observation_space", "action_space"):
             if getattr(env, name, None) is None:
                 raise UsageError(f"The env has no {name}. Set it in __init__.")
@@ -97,21 +102,18 @@ class GymSimulator(Simulator):
         observation_space = env.observation_space
         self._mask_of: Callable[[Any, Any, Any], Any] | None = None
         self._has_choices = bool(choices(env.action_space))
-        if not self._has_choices:
-            pass
-        elif isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces:
-            parts = [(name, part) for name, part in observation_space.items() if name != MASK]
-            observation_space = spaces.Dict(parts)
+        if (rest := without_mask(observation_space, env.action_space)) is not None:
+            observation_space = rest
             self._mask_of = lambda env, observation, info: observation[MASK]
-        elif env.has_wrapper_attr("action_masks"):
+        elif self._has_choices and env.has_wrapper_attr("action_masks"):
             self._mask_of = lambda env, observation, info: env.get_wrapper_attr("action_masks")()
-        elif MASK in _checked_reset(env, seed=0)[1]:
+        elif self._has_choices and MASK in _checked_reset(env, seed=0)[1]:
             self._mask_of = lambda env, observation, info: info.get(MASK)
         masked = self._mask_of is not None
         self.dialect = GymDialect([Group(observation_space, env.action_space, masked=masked)])
 
     def seed(self, seed: int) -> None:
-        self._seeds = [derive_seed(seed, "copy", index) for index in range(self.copies)]
+        self._seeds = [self.seed_of(seed, index) for index in range(self.copies)]
 
     def reset(self, copies: Indices) -> Arrays:
         envs = [self.envs[index] for index in copies]
@@ -143,15 +145,16 @@ class GymSimulator(Simulator):
     def _observe(
         self, envs: Sequence[Any], observations: Any, infos: Any, endings: Any = None
     ) -> Arrays:
-        if self._mask_of is None:
-            return self.dialect.observations.encode(observations)
-        masks = list(map(self._mask_of, envs, observations, infos))
+        masks = list(map(self._mask_of, envs, observations, infos)) if self._mask_of else []
         for index, mask in enumerate(masks):
             if mask is None:
                 if endings is None or not endings[:, index].any():
                     raise UsageError("The env gave no action mask, though its episode goes on.")
                 masks[index] = np.ones(self.dialect.masks.size, bool)
-        return self.dialect.read_batch(observations, masks)
+        arrays = self.dialect.read_batch(observations, masks)
+        if self.reports_lives and "lives" in infos[0]:
+            arrays[LIVES] = np.array([[info["lives"]] for info in infos], np.int64)
+        return arrays
 
     def state_dict(self) -> Any:
         states = [gym_state.save(env) for env in self.envs]

@@ -15,6 +15,16 @@ from torchrl_ext.errors import UsageError
 MASK = "action_mask"
 
 
+def without_mask(
+    observation_space: spaces.Space[Any], action_space: spaces.Space[Any]
+) -> spaces.Space[Any] | None:
+    """The rest of an observation that holds the mask, or None if it holds none."""
+    if not (isinstance(observation_space, spaces.Dict) and choices(action_space)):
+        return None
+    rest = [(name, part) for name, part in observation_space.items() if name != MASK]
+    return spaces.Dict(rest) if len(rest) < len(observation_space) else None
+
+
 class MaskReader:
     """One flag per value of each choice, from one array or from a mask shaped like the space."""
 

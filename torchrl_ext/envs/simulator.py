@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.spaces import Arrays
+from torchrl_ext.seeding import derive_seed
 
 Indices = NDArray[np.intp]
 
@@ -40,10 +41,17 @@ class Simulator(ABC):
     copies: int
     dialect: Dialect
     time_limit: int | None = None
+    first_copy = 0
+    """Where these copies begin in a batch that several processes share."""
+    reports_lives = False
+    """Set before the first reset, it asks for `lives` beside each observation."""
 
     @property
     def groups(self) -> list[Group]:
         return self.dialect.groups
+
+    def seed_of(self, seed: int, copy: int) -> int:
+        return derive_seed(seed, "copy", self.first_copy + copy)
 
     @abstractmethod
     def seed(self, seed: int) -> None:

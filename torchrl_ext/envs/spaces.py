@@ -26,6 +26,10 @@ def as_key(key: str | Key) -> Key:
     return (key,) if isinstance(key, str) else key
 
 
+def joined(parts: list[Arrays]) -> Arrays:
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
 def leaves(space: Space[Any], path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Leaf]]:
     """Each array in `space`, with the indices that lead to it."""
     if isinstance(space, spaces.Dict | spaces.Tuple) and not (path or space.spaces):

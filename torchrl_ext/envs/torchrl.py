@@ -24,11 +24,12 @@ from torchrl_ext.envs.spaces import (
     choices,
     fitted,
     from_spec,
+    joined,
     shape_of,
 )
 from torchrl_ext.envs.transforms import keeps_statistics, running_statistics
 from torchrl_ext.errors import UsageError
-from torchrl_ext.seeding import RandomStream, derive_seed
+from torchrl_ext.seeding import RandomStream
 
 # Observations that TorchRL's own transforms and wrappers add, which are not the task's.
 _BOOKKEEPING = {"action_mask", "episode_reward", "info", "is_init", "mask", "step_count"}
@@ -91,16 +92,16 @@ class TorchRLSimulator(Simulator):
 
     def seed(self, seed: int) -> None:
         # Many TorchRL envs seed and use torch's global generator.
-        self._random = RandomStream(seed)
+        self._random = RandomStream(self.seed_of(seed, 0))
         with self._random.active():
             for index, env in enumerate(self.envs):
-                env.set_seed(derive_seed(seed, "copy", index) >> 1)
+                env.set_seed(self.seed_of(seed, index) >> 1)
 
     def reset(self, copies: Indices) -> Arrays:
         wanted = np.isin(np.arange(self.copies), copies).reshape(len(self.envs), self._each)
         parts = []
         with self._random.active(), torch.no_grad():
-            for index in wanted.any(1).nonzero()[0]:
+            for index in np.flatnonzero(wanted.any(1)).tolist():
                 env, rows = self.envs[index], wanted[index]
                 if rows.all():
                     self._carriers[index] = env.reset()
@@ -110,7 +111,7 @@ class TorchRLSimulator(Simulator):
                     self._carriers[index] = env.reset(carrier, select_reset_only=True)
                 arrays = self.dialect.read(self._carriers[index])
                 parts.append({key: array[rows] for key, array in arrays.items()})
-        return _joined(parts)
+        return joined(parts)
 
     def step(self, actions: Arrays) -> Arrays:
         parts = []
@@ -121,7 +122,7 @@ class TorchRLSimulator(Simulator):
                 stepped = env.step(self.dialect.write(own, self._carriers[index]))
                 parts.append(self._outcome(stepped["next"]))
                 self._carriers[index] = env.step_mdp(stepped)
-        return _joined(parts)
+        return joined(parts)
 
     def _outcome(self, after: TensorDictBase) -> Arrays:
         arrays = self.dialect.read(after)
@@ -215,7 +216,3 @@ def _refuse_unsound(env: EnvBase) -> None:
             f"This {type(env).__name__} resets by itself a step late, which invents a transition "
             "after each episode. Make one copy and set env.num_envs, or use env=envpool."
         )
-
-
-def _joined(parts: list[Arrays]) -> Arrays:
-    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}

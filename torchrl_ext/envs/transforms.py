@@ -104,7 +104,8 @@ def _build(config: Any) -> Any:
             "Put it inside the env, as a wrapper in your factory."
         )
     arguments = {key: _argument(key, value) for key, value in config.items() if key != "_target_"}
-    registry.check_arguments(kind.__init__, f"env.transforms ({name})", None, **arguments)
+    initialize = kind.__init__  # type: ignore[misc]
+    registry.check_arguments(initialize, f"env.transforms ({name})", None, **arguments)
     try:
         transform = kind(**arguments)
     except (TypeError, ValueError, RuntimeError) as error:

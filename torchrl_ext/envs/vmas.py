@@ -26,6 +26,7 @@ with contextlib.redirect_stderr(io.StringIO()):  # The old `gym` that it imports
     import vmas
     from vmas.simulator.environment import Environment
 
+Values = dict[Path, Any]
 SCENARIOS = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
 
 # One reset of the whole batch costs about as much as this many resets of single copies.
@@ -34,7 +35,11 @@ _BATCH_RESET_FROM = 4
 _SMALLEST_MERGED_BATCH = 16
 
 
-def factory_for(env_id: str) -> Callable[..., Environment]:
+def ids() -> list[str]:
+    return SCENARIOS
+
+
+def factory_for(env_id: str, max_steps: int | None) -> Callable[..., Environment]:
     if env_id not in SCENARIOS:
         raise unknown("env.id", env_id, [*SCENARIOS, *registry.envs.names()])
     return lambda num_envs, **kwargs: from_scenario(_load(env_id), num_envs, **kwargs)
@@ -72,28 +77,36 @@ class VmasSimulator(Simulator):
         self.seed(0)
         self._state = ObjectState([*env.world.entities, env.scenario])
         with self._random.active(), torch.no_grad():
-            # Scenarios create attributes as they first step.
-            for _ in range(2):
-                random_action = Environment.get_random_action.__wrapped__
-                self._step([random_action(env, agent) for agent in env.agents])
-            before = self._state.snapshot()
-            env.scenario.env_reset_world_at(None)
-        after = self._state.read()
+            before, after = self._try_reset(0)
+            # A joint, for one, moves in every copy when one copy is reset.
+            self._resets_leak = any(
+                self._has_rows(old) and not is_same(old[1:], after[path][1:])
+                for path, old in before.items()
+                if self._has_rows(after.get(path))
+            )
+            before, after = self._try_reset(None)
         self._paths = set(after)
-        self._merges = self.copies >= _SMALLEST_MERGED_BATCH and self._only_rows_differ(
-            before, after
-        )
+        is_large = self.copies >= _SMALLEST_MERGED_BATCH
+        self._merges = is_large and self._only_rows_differ(before, after)
+
+    def _try_reset(self, copy: int | None) -> tuple[Values, Values]:
+        """Steps first, because scenarios create some of their attributes only then."""
+        random_action = Environment.get_random_action.__wrapped__
+        for _ in range(2):
+            self._step([random_action(self.env, agent) for agent in self.env.agents])
+        before = self._state.snapshot()
+        self.env.scenario.env_reset_world_at(copy)
+        return before, self._state.read()
 
     def seed(self, seed: int) -> None:
-        self._random = RandomStream(seed)
+        self._random = RandomStream(self.seed_of(seed, 0))
 
     def reset(self, copies: Indices) -> Arrays:
         with self._random.active(), torch.no_grad():
             if len(copies) == self.copies:
                 self.env.scenario.env_reset_world_at(None)
             elif not (self._merges and len(copies) >= _BATCH_RESET_FROM and self._merge(copies)):
-                for index in copies.tolist():
-                    self.env.scenario.env_reset_world_at(index)
+                self._reset_one_by_one(copies)
             self.env.steps[copies.tolist()] = 0
             arrays = self.dialect.read(self._observations())
         return {key: array[copies] for key, array in arrays.items()}
@@ -119,7 +132,7 @@ class VmasSimulator(Simulator):
     def _has_rows(self, value: Any) -> bool:
         return torch.is_tensor(value) and value.shape[:1] == (self.copies,)
 
-    def _only_rows_differ(self, before: dict[Path, Any], after: dict[Path, Any]) -> bool:
+    def _only_rows_differ(self, before: Values, after: Values) -> bool:
         """Whether all that has changed lies in tensors with one row per copy."""
         return before.keys() == after.keys() and all(
             old.shape == new.shape
@@ -133,13 +146,27 @@ class VmasSimulator(Simulator):
         before = self._state.snapshot()
         self.env.scenario.env_reset_world_at(None)
         after = self._state.read()
-        changed = {p: old for p, old in before.items() if p in after and not is_same(old, after[p])}
         if merged := self._only_rows_differ(before, after):
-            rows = torch.as_tensor(copies, device=self.env.device)
-            for path, kept in changed.items():
-                kept[rows] = after[path][rows].to(kept.dtype)
-        self._state.write(changed)
+            self._keep_others(copies, before, after)
+        else:
+            self._state.write({path: old for path, old in before.items() if path in after})
         return merged
+
+    def _reset_one_by_one(self, copies: Indices) -> None:
+        before = self._state.snapshot() if self._resets_leak else {}
+        for index in copies.tolist():
+            self.env.scenario.env_reset_world_at(index)
+        if before:
+            self._keep_others(copies, before, self._state.read())
+
+    def _keep_others(self, copies: Indices, before: Values, after: Values) -> None:
+        rows = torch.as_tensor(copies, device=self.env.device)
+        for path, kept in before.items():
+            fresh: Any = after.get(path)
+            both = self._has_rows(kept) and self._has_rows(fresh)
+            if both and kept.shape == fresh.shape and not torch.equal(kept, fresh):
+                kept[rows] = fresh[rows].to(kept.dtype)
+                self._state.write({path: kept})
 
     def state_dict(self) -> Any:
         values = self._state.snapshot()

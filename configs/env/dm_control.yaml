@@ -1,0 +1,2 @@
+suite: dm_control
+id: cartpole-swingup

@@ -1,0 +1,2 @@
+suite: envpool
+id: CartPole-v1

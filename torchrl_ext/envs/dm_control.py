@@ -1,0 +1,48 @@
+"""The DeepMind Control Suite, through Shimmy's Gymnasium adapter."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+from torchrl_ext import registry
+from torchrl_ext.errors import unknown
+
+with registry.extra("dm_control"), warnings.catch_warnings():
+    warnings.filterwarnings("ignore", module="glfw")  # It misses a display that no step needs.
+    from dm_control import suite
+    from shimmy.dm_control_compatibility import DmControlCompatibilityV0
+
+
+def ids() -> list[str]:
+    return [f"{domain}-{task}" for domain, task in suite.ALL_TASKS]
+
+
+def factory_for(env_id: str, max_steps: int | None) -> Callable[..., gymnasium.Env[Any, Any]]:
+    _task(env_id)
+    # A limit of the task's own would cut a longer `max_steps` short.
+    return functools.partial(
+        make_dm_control, env_id, **{"time_limit": float("inf")} if max_steps else {}
+    )
+
+
+def make_dm_control(
+    env_id: str, *, render_mode: str | None = None, **options: Any
+) -> gymnasium.Env[Any, Any]:
+    """A task such as `cheetah-run`, with its Dict of observations. `options` go to the task."""
+    task = _task(env_id)
+    # Some tasks draw their model as they are built, and all copies must be the same task.
+    options = {"random": 0} | options
+    registry.check_arguments(task, "env.kwargs", **options)
+    return DmControlCompatibilityV0(task(**options), render_mode)
+
+
+def _task(env_id: str) -> Callable[..., Any]:
+    if env_id not in ids():
+        raise unknown("env.id", env_id, [*ids(), *registry.envs.names()])
+    domain, _, name = env_id.partition("-")
+    return getattr(suite, domain).SUITE[name]
