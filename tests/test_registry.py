@@ -81,6 +81,7 @@ SHARED = Const()
         ("probes:np", {}, "must be a function or class"),
         ("probes:action_space", {"kwargs": {"continuous": True}}, "made a gymnasium.*Box"),
         ("builtins:dict", {}, "made a builtins.dict"),
+        ("CartPole-v1", {"n_envs": 2}, "Did you mean 'num_envs'"),
         ("shared", {"num_envs": 2}, "a new env at each call"),
         ("CartPole-v1", {"suite": "gim"}, "Did you mean 'gym'"),
     ],

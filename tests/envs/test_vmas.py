@@ -113,12 +113,17 @@ def test_resetting_some_copies_leaves_the_others_as_they_were(name):
         env, stepper = started(name, num_envs=17)
         env.simulator._merges &= way == "merged"
         if way != "not at all":
+            before = env.simulator._state.snapshot()
             assert stepper.reset(chosen)["is_init",][chosen].all()
+            for path, value in env.simulator._state.read().items():
+                if torch.is_tensor(value) and value.shape[:1] == (17,):
+                    np.testing.assert_array_equal(value[others], before[path][others], str(path))
         env.simulator.seed(1)  # Noisy scenarios then draw the same numbers each time.
         ((_, after),) = play(env, 1, stepper)
         outcomes[way] = {key: array[others] for key, array in after.items()}
-    np.testing.assert_equal(outcomes["merged"], outcomes["not at all"])
-    np.testing.assert_equal(outcomes["one by one"], outcomes["not at all"])
+    if name != "football":  # How many numbers its scripted players draw depends on all copies.
+        np.testing.assert_equal(outcomes["merged"], outcomes["not at all"])
+        np.testing.assert_equal(outcomes["one by one"], outcomes["not at all"])
 
 
 def test_a_merged_reset_starts_consistent_episodes():

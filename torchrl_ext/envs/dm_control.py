@@ -25,9 +25,8 @@ def ids() -> list[str]:
 def factory_for(env_id: str, max_steps: int | None) -> Callable[..., gymnasium.Env[Any, Any]]:
     _task(env_id)
     # A limit of the task's own would cut a longer `max_steps` short.
-    return functools.partial(
-        make_dm_control, env_id, **{"time_limit": float("inf")} if max_steps else {}
-    )
+    limit: dict[str, Any] = {"time_limit": float("inf")} if max_steps else {}
+    return functools.partial(make_dm_control, env_id, **limit)
 
 
 def make_dm_control(

@@ -36,6 +36,8 @@ _DEFAULTS: dict[str, Any] = {
 
 def make_env(config: Mapping[str, Any] | str, seed: int = 0, **changes: Any) -> EnvBase:
     """The env for an `env` config, or for an id: `make_env("CartPole-v1", num_envs=4)`."""
+    for name in changes.keys() - {"id", *_DEFAULTS}:
+        raise unknown("setting of env:", name, _DEFAULTS)
     settings = {"id": config} if isinstance(config, str) else dict(config)
     return EnvMaker(settings | changes)(seed)
 
@@ -45,8 +47,6 @@ class EnvMaker:
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.config = _DEFAULTS | from_config(config)
-        for name in self.config.keys() - {"id", *_DEFAULTS}:
-            raise unknown("setting of env:", name, _DEFAULTS)
         self._factory = self._find_factory()
 
     def __call__(self, seed: int, num_envs: int | None = None) -> EnvBase:
