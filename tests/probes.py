@@ -75,3 +75,39 @@ class Match(gym.Env):
     def draw(self):
         self.sign = float(self.np_random.choice([-1, 1]))
         return np.array([self.sign], np.float32)
+
+
+class Recall(Match):
+    """Shows the sign once, and pays for the action of that sign four blank steps later."""
+
+    def step(self, action):
+        self.t += 1
+        chosen = float(action[0]) > 0 if self.continuous else bool(action)
+        reward = float(self.t == 5 and chosen == (self.sign > 0))
+        return np.zeros(1, np.float32), reward, self.t == 5, False, {}
+
+
+class Corner(Match):
+    """Shows the sign as a bright square on the left or the right of an image."""
+
+    def __init__(self, continuous=False, shape=(12, 12, 3)):
+        super().__init__(continuous)
+        self.observation_space = spaces.Box(0, 255, shape, np.uint8)
+
+    def draw(self):
+        super().draw()
+        image = self.np_random.integers(0, 60, self.observation_space.shape, np.uint8)
+        image[:4, slice(-4, None) if self.sign > 0 else slice(4)] = 255
+        return image
+
+
+class OneLegal(Const):
+    """Pays 1 for action 0. Action 1 is masked, and raises."""
+
+    def action_masks(self):
+        return np.array([True, False])
+
+    def step(self, action):
+        if action != 0:
+            raise AssertionError("an illegal action reached the env")
+        return super().step(action)

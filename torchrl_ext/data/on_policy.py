@@ -20,7 +20,8 @@ class OnPolicy(Source):
     """`estimators` add an `advantage` to each group's view, in the order of the policy's groups.
 
     Each epoch covers the last `rollouts_kept` rollouts, apart from frames that do not fill a
-    minibatch, which with no `batch_size` is as large as a rollout. A policy with memory gets sequences of `sequence_length` steps.
+    minibatch, which with no `batch_size` is as large as a rollout. A policy with memory gets
+    sequences of `sequence_length` steps.
     """
 
     def __init__(

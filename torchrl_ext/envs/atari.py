@@ -42,7 +42,11 @@ def make_atari(
 
     `options` go to ale-py, as `repeat_action_probability` and `render_mode` do.
     """
-    fixed: dict[str, Any] = {"frameskip": 1, "obs_type": "grayscale", "max_num_frames_per_episode": None}
+    fixed: dict[str, Any] = {
+        "frameskip": 1,
+        "obs_type": "grayscale",
+        "max_num_frames_per_episode": None,
+    }
     allowed = {*registry.parameters_of(make_atari), *registry.parameters_of(ale_py.AtariEnv)}
     for name in options.keys() - (allowed := allowed - {*fixed, "env_id", "game"}):
         raise unknown("argument in env.kwargs:", name, allowed)

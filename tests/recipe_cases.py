@@ -1,0 +1,40 @@
+"""Each recipe at a size that trains in seconds, and a way to look inside its run."""
+
+import contextlib
+from types import SimpleNamespace
+from unittest import mock
+
+from torchrl_ext.training import Run
+
+_ON_POLICY = ("env.num_envs=4", "model.hidden=[32]")
+_OFF_POLICY = ("warmup_frames=50", "batch_size=32", "model.hidden=[32]", "optim.lr=5e-3")
+_CONTINUOUS = (*_OFF_POLICY, "env.kwargs.continuous=true")
+
+TINY = {
+    "ppo": (*_ON_POLICY, "rollout_steps=16", "batch_size=32", "epochs=4", "optim.lr=1e-2"),
+    "a2c": (*_ON_POLICY, "optim.lr=5e-3"),
+    "dqn": (*_OFF_POLICY, "target_every=64"),
+    "rainbow": (*_OFF_POLICY, "target_every=64", "actor.v_min=0", "actor.v_max=12.5"),
+    "discrete_sac": _OFF_POLICY,
+    "sac": _CONTINUOUS,
+    "tqc": (*_CONTINUOUS, "quantiles=5", "dropped_quantiles=1"),
+    "crossq": (*_CONTINUOUS, "critic.hidden=[32]"),
+    "redq": (*_CONTINUOUS, "num_critics=4", "updates_per_frame=2", "policy_delay=2"),
+    "droq": (*_CONTINUOUS, "updates_per_frame=2", "policy_delay=2"),
+    "td3": _CONTINUOUS,
+    "ddpg": _CONTINUOUS,
+}
+OFF_POLICY = [name for name in TINY if name not in ("ppo", "a2c")]
+
+
+@contextlib.contextmanager
+def parts_of_run():
+    """The source and the update that a recipe hands to its run."""
+    parts, rounds = SimpleNamespace(), Run.rounds
+
+    def noting(run, source, update):
+        parts.source, parts.update, parts.learner = source, update, update.learners[0]
+        return rounds(run, source, update)
+
+    with mock.patch.object(Run, "rounds", noting):
+        yield parts
