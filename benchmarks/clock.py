@@ -58,8 +58,8 @@ class Clock:
         import gymnasium
         from gymnasium.envs.registration import load_env_creator
 
-        env = load_env_creator(str(gymnasium.spec(self._job.cfg["env"]["id"]).entry_point))
-        untimed_step, frames, due = env.step, 0, 0  # type: ignore[attr-defined]
+        env: Any = load_env_creator(str(gymnasium.spec(self._job.cfg["env"]["id"]).entry_point))
+        untimed_step, frames, due = env.step, 0, 0
 
         def step(*arguments: Any) -> Any:
             nonlocal frames, due

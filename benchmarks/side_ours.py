@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import torch
 from clock import Clock, Job, hand_back, instances_of
+from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 import torchrl_ext as tx
 from torchrl_ext.training import Update
@@ -19,11 +21,9 @@ def measure(job: Job) -> dict[str, Any]:
         return sum(update.steps for update in updates)
 
     figures = Clock(job, count_updates).measure(lambda: tx.train(job.recipe, *job.overrides))
-    cache = torch._dynamo.utils.counters["inductor"]
-    if cache["fxgraph_cache_miss"] or cache["fxgraph_cache_bypass"]:
-        figures["cache"] = "cold"
-    elif cache["fxgraph_cache_hit"]:
-        figures["cache"] = "warm"
+    if job.cfg["compile"] is True:
+        built = (file.stat().st_mtime > job.launched for file in Path(cache_dir()).rglob("*.so"))
+        figures["cache"] = "cold" if any(built) else "warm"
     parameters = sum(p.numel() for update in updates for p in update.parameters)
     return figures | {"parameters": parameters, "threads": threads[-1]}
 
