@@ -36,7 +36,7 @@ def _on_policy(job: Job) -> dict[str, Any]:
         "gae_lambda": cfg["gae_lambda"],
         "ent_coef": cfg["entropy_coeff"],
         "vf_coef": cfg["loss"]["critic_coeff"],
-        "normalize_advantage": cfg["loss"]["normalize_advantage"],
+        "normalize_advantage": cfg["normalize"]["advantages"],
         "max_grad_norm": cfg["optim"]["max_grad_norm"],
     }
     if job.recipe == "ppo":
@@ -56,14 +56,25 @@ def _off_policy(job: Job, policy: dict[str, Any]) -> dict[str, Any]:
         "gradient_steps": job.updates_per_round,
     }
     if recipe == "dqn":
-        return settings | {"target_update_interval": 10_000}
+        return settings | {
+            "target_update_interval": cfg["target_every"],
+            "exploration_initial_eps": cfg["epsilon"]["start"],
+            "exploration_final_eps": cfg["epsilon"]["end"],
+            "exploration_fraction": cfg["epsilon"]["over"],
+        }
+    hidden, critic = cfg["model"]["hidden"], cfg["critic"]
+    policy["net_arch"] = {"pi": hidden, "qf": critic["hidden"] or hidden}
     policy["n_critics"] = cfg["num_critics"]
-    if recipe == "crossq":
-        policy["net_arch"] = {"pi": cfg["model"]["hidden"], "qf": [1024, 1024]}
-    else:
+    if recipe != "crossq":
         settings["tau"] = cfg["tau"]
-    if recipe == "droq":
-        policy.update(dropout_rate=0.01, layer_norm=True)
     if recipe in ("td3", "droq", "crossq"):
         settings["policy_delay"] = cfg["policy_delay"]
+    if recipe == "td3":
+        settings["target_policy_noise"] = cfg["loss"]["policy_noise"]
+        settings["target_noise_clip"] = cfg["loss"]["noise_clip"]
+    if recipe == "tqc":
+        policy["n_quantiles"] = cfg["quantiles"]
+        settings["top_quantiles_to_drop_per_net"] = cfg["dropped_quantiles"]
+    if recipe == "droq":
+        policy.update(dropout_rate=critic["dropout"], layer_norm=critic["norm"] == "layer")
     return settings

@@ -84,16 +84,16 @@ def _dqn(job: Job) -> Config:
         "env": {"env_name": cfg["env"]["id"]},
         "collector": {
             "init_random_frames": cfg["warmup_frames"],
-            "annealing_frames": cfg["frames"] // 10,
-            "eps_start": 1.0,
-            "eps_end": 0.05,
+            "annealing_frames": round(cfg["frames"] * cfg["epsilon"]["over"]),
+            "eps_start": cfg["epsilon"]["start"],
+            "eps_end": cfg["epsilon"]["end"],
         },
         "buffer": {"buffer_size": cfg["buffer"]["size"], "batch_size": cfg["batch_size"]},
         "optim": {"lr": cfg["optim"]["lr"]},
         "loss": {
             "gamma": cfg["gamma"],
             "num_updates": job.updates_per_round,
-            "hard_update_freq": round(10_000 * cfg["updates_per_frame"]),
+            "hard_update_freq": round(cfg["target_every"] * cfg["updates_per_frame"]),
         },
     }
 
@@ -101,7 +101,7 @@ def _dqn(job: Job) -> Config:
 def _actor_critic(job: Job) -> Config:
     """For SAC, TD3, TQC and CrossQ. Each script reads only the keys that it knows."""
     cfg = job.cfg
-    model, optim = cfg["model"], cfg["optim"]
+    model, optim, loss = cfg["model"], cfg["optim"], cfg["loss"]
     return {
         "env": {
             "name": cfg["env"]["id"],
@@ -126,15 +126,15 @@ def _actor_critic(job: Job) -> Config:
             "beta1": optim["betas"][0],
             "beta2": optim["betas"][1],
             "loss_function": "l2",
-            "alpha_init": 1.0,
-            "target_update_polyak": 1 - (cfg.get("tau") or 0),
-            "policy_update_delay": cfg.get("policy_delay", 1),
-            "policy_noise": 0.2,
-            "noise_clip": 0.5,
+            "alpha_init": loss.get("alpha_init"),
+            "target_update_polyak": 1 - cfg.get("tau", 0),
+            "policy_update_delay": cfg["policy_delay"],
+            "policy_noise": loss.get("policy_noise"),
+            "noise_clip": loss.get("noise_clip"),
         },
         "network": {
             **dict.fromkeys(("hidden_sizes", "actor_hidden_sizes"), model["hidden"]),
-            "critic_hidden_sizes": [1024, 1024] if job.recipe == "crossq" else model["hidden"],
+            "critic_hidden_sizes": cfg["critic"]["hidden"] or model["hidden"],
             **dict.fromkeys(
                 ("activation", "actor_activation", "critic_activation"), model["activation"]
             ),
@@ -146,8 +146,8 @@ def _actor_critic(job: Job) -> Config:
         },
         "loss": {
             "num_qvalue_nets": cfg["num_critics"],
-            "num_quantiles": 25,
-            "top_quantiles_to_drop_per_net": 2,
+            "num_quantiles": cfg.get("quantiles"),
+            "top_quantiles_to_drop_per_net": cfg.get("dropped_quantiles"),
         },
     }
 
