@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
-from torchrl.collectors import BaseCollector
+from torchrl.collectors import BaseCollector, MultiSyncCollector
 from torchrl.envs import EnvBase
 
 from torchrl_ext.data.fast_collector import FastCollector
@@ -184,11 +184,7 @@ class Collection:
         return metrics | {name: total / episodes for name, total in sums.items() if episodes}
 
     def transform_state(self) -> dict[str, torch.Tensor]:
-        if (
-            self._config["name"] == "process"
-            and self._collector
-            and self._make_env.config["transforms"]
-        ):
+        if isinstance(self._collector, MultiSyncCollector) and self._make_env.config["transforms"]:
             state = self._collector.state_dict()["worker0"]["env_state_dict"]
             return {name: value for name, value in state.items() if torch.is_tensor(value)}
         return transform_state(self.env)

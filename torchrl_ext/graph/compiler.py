@@ -109,7 +109,12 @@ class Compiler:
         try:
             with torch.no_grad():
                 inputs: list[Any] = [*examples, *recording.captured]
-                compiled = torch._inductor.compile(recording.module, inputs, options)
+                compiled = torch._inductor.standalone_compile(
+                    recording.module,
+                    inputs,
+                    dynamic_shapes="from_example_inputs",
+                    options={"config_patches": options},
+                )
         except Exception:
             if self.forced:
                 raise
