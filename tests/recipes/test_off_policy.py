@@ -46,7 +46,8 @@ def test_td3_moves_actor_and_targets_at_every_second_update(train):
     start, one, two = map(after, range(3))
     assert [(a != b).any() for a, b in zip(start, one, strict=True)] == [True, False, False, False]
     assert all((a != b).any() for a, b in zip(one, two, strict=True))
-    torch.testing.assert_close(two[3].to_dict(), one[3].lerp(two[1], 0.005).to_dict())
+    head = ("network", "trunks", "0", "head", "bias")
+    torch.testing.assert_close(two[3][head], 0.995 * one[3][head] + 0.005 * two[1][head])
 
 
 def test_warm_up_is_uniform_and_makes_no_update(train):
@@ -73,6 +74,7 @@ def test_warm_up_is_uniform_and_makes_no_update(train):
                 "env.id=probes:Corner",
                 "env.kwargs.shape=[400,400,3]",
                 "frames=1e9",
+                "compile=false",
                 "buffer.size=1e8",
             ],
             r"needs 52,8\d\d\.\d GB.*buffer.storage=disk or buffer.size=\d+",

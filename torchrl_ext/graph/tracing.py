@@ -186,13 +186,13 @@ def _drop_bookkeeping(graph: fx.Graph) -> None:
             {"shape": value.shape, "dtype": value.dtype} if isinstance(value, Tensor) else {}
         )
     for node in graph.nodes:
-        reshapes = node.target in (
-            aten.view.default,
-            aten._unsafe_view.default,
-            aten.expand.default,
-        )
-        if reshapes and node.meta["shape"] == node.args[0].meta.get("shape"):
-            node.replace_all_uses_with(node.args[0])
+        if node.target in (aten.view.default, aten._unsafe_view.default, aten.expand.default):
+            shape = node.args[0].meta.get("shape", ())
+            if len(shape) >= 4 and node.target is not aten.expand.default:
+                # A convolution's output may have another layout than it had when recorded.
+                node.target = aten.reshape.default
+            elif len(shape) < 4 and node.meta["shape"] == shape and shape:
+                node.replace_all_uses_with(node.args[0])
     graph.eliminate_dead_code()
 
 

@@ -95,7 +95,9 @@ class _OneHot(nn.Module):
         self.shape = (int(sizes.sum()),)
         element = torch.as_tensor(np.repeat(np.arange(len(sizes)), sizes))
         self.register_buffer("element", element, persistent=False)
-        self.register_buffer("value", torch.cat([torch.arange(n) for n in sizes]), persistent=False)
+        self.register_buffer(
+            "value", torch.cat([torch.arange(n) for n in sizes.tolist()]), persistent=False
+        )
 
     def forward(self, indices: Tensor) -> Tensor:
         chosen = indices.reshape(len(indices), -1).index_select(1, self.element)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +12,17 @@ from torchrl.envs import ExplorationType, exploration_type
 from torchrl.modules import BatchRenorm1d
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def module_list(modules: Iterable[Module]) -> Sequence[Module]:
+    """An `nn.ModuleList` whose members keep their type."""
+    return cast(Sequence[Module], nn.ModuleList(modules))
 
 
 def initialized(layer: Layer, init: str, gain: float = math.sqrt(2)) -> Layer:
     if init == "orthogonal":
-        nn.init.orthogonal_(layer.weight, gain)  # type: ignore[arg-type]
+        nn.init.orthogonal_(layer.weight, gain)
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)
     return layer

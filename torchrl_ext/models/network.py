@@ -13,7 +13,7 @@ from torchrl.modules import recurrent_mode
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.spaces import Key, shape_of
 from torchrl_ext.models.encoders import ObservationEncoder, build_model
-from torchrl_ext.models.layers import linear
+from torchrl_ext.models.layers import linear, module_list
 from torchrl_ext.models.memory import Memory
 
 
@@ -29,12 +29,10 @@ class _Inputs(NamedTuple):
         def own(tensor: Tensor | None) -> Any:
             return None if tensor is None else tensor[:, :, agent : agent + 1]
 
-        seen = (
-            (self.arrays, self.extra)
-            if sees_all
-            else (list(map(own, self.arrays)), own(self.extra))
-        )
-        return _Inputs(*seen, own(self.state), own(self.is_init))
+        mine = self._replace(state=own(self.state), is_init=own(self.is_init))
+        if sees_all:
+            return mine
+        return mine._replace(arrays=list(map(own, self.arrays)), extra=own(self.extra))
 
 
 class Network(nn.Module):
@@ -66,7 +64,7 @@ class Network(nn.Module):
         trunks = 1 if config["share_params"] else self.agents
         # One pass of a shared centralised trunk gives every agent its own outputs.
         heads = seen if trunks == 1 else 1
-        self.trunks: Any = nn.ModuleList(
+        self.trunks = module_list(
             _Trunk(group, config, seen, extra, outputs * heads, head_gain) for _ in range(trunks)
         )
         memory = self.trunks[0].memory

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.spaces import choice_sizes, is_image
+from torchrl_ext.models.layers import module_list
 
 CLIP = 10.0
 
@@ -56,7 +57,7 @@ class ObservationNormalizer(nn.Module):
             and not is_image(leaf)
         }
         self.keys = list(shapes)
-        self.moments = nn.ModuleList(RunningMoments(shape) for shape in shapes.values())
+        self.moments = module_list(RunningMoments(shape) for shape in shapes.values())
         self.to(group.device)
 
     def update(self, view: TensorDictBase) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from torchrl_ext.envs.spaces import Key
 from torchrl_ext.models.actors import Actor
+from torchrl_ext.models.layers import module_list
 from torchrl_ext.models.normalizer import ObservationNormalizer
 
 
@@ -25,7 +26,7 @@ class Policy(TensorDictModuleBase):
 
     def __init__(self, actors: Iterable[Actor], normalize: bool = False) -> None:
         super().__init__()
-        self.actors: Any = nn.ModuleList(actors)
+        self.actors = module_list(actors)
         self.normalize = normalize
         self.groups = [actor.group for actor in self.actors]
         self.normalizers: Any = nn.ModuleDict(

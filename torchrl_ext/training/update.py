@@ -40,7 +40,8 @@ class Learner:
     def set_training(self, training: bool) -> None:
         # TorchRL's losses keep their networks out of `modules()`.
         hidden = [value for value in vars(self.loss).values() if isinstance(value, nn.Module)]
-        for module in (self.actor, self.loss, *hidden):
+        modules: list[nn.Module] = [self.actor, self.loss, *hidden]
+        for module in modules:
             module.train(training)
 
 
@@ -187,7 +188,8 @@ class _Variant:
         return Metrics(self._names, values)
 
     def _step(self, *arguments: Tensor) -> dict[str, Tensor]:
-        batch, metrics = self._fetch(*arguments), {}
+        batch = self._fetch(*arguments)
+        metrics: dict[str, Tensor] = {}
         for learner, phases in self._work:
             name, suffix = learner.actor.group.name, _suffix(learner, self._learners)
             learner.set_training(True)
