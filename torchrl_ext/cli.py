@@ -14,9 +14,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="torchrl-ext", description="RL recipes on TorchRL.")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    train = commands.add_parser("train", help="train a recipe, or sweep it with -m")
-    train.add_argument("recipe", help="such as ppo; `torchrl-ext list` shows them all")
-    train.add_argument("rest", nargs=argparse.REMAINDER, help="Hydra's overrides and flags")
+    commands.add_parser("train", help="train a recipe, or sweep it with -m")
 
     listing = commands.add_parser("list", help="show the recipes, presets, envs and models")
     listing.add_argument("what", nargs="?", help="a suite (gym, vmas), to list its envs")
@@ -32,13 +30,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     with exit_on_mistake():
         if argv and argv[0][:1] != "-" and argv[0] not in commands.choices:
             raise unknown("command", argv[0], commands.choices)
-        args = parser.parse_args(argv)
         # Each command imports only what it needs, so that the quick ones stay quick.
-        if args.command == "train":
+        if argv[:1] == ["train"]:
             from torchrl_ext.launch import launch
 
-            launch(args.recipe, args.rest)
-        elif args.command == "list":
+            launch(None, argv[1:])
+            return
+        args = parser.parse_args(argv)
+        if args.command == "list":
             from torchrl_ext.listing import describe
 
             print(describe(args.what, args.config_dir, args.imports))

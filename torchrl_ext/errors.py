@@ -25,10 +25,15 @@ class Interrupted(KeyboardInterrupt):
         self.status = 128 + signal.Signals[signal_name]
 
 
-def unknown(what: str, name: object, choices: Iterable[str]) -> UsageError:
-    """The error for a name that is not among `choices`, with the nearest one that is."""
+def unknown(
+    what: str, name: object, choices: Iterable[str], likely: Iterable[str] = ()
+) -> UsageError:
+    """The error for a name not among `choices`. It offers the nearest, of the `likely` if any."""
     by_lowercase = {choice.lower(): choice for choice in sorted(choices)}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1, cutoff=0.5)
+    offered = [choice.lower() for choice in likely]
+    nearest = difflib.get_close_matches(
+        str(name).lower(), offered or by_lowercase, n=1, cutoff=0 if offered else 0.5
+    )
     message = f"Unknown {what} '{name}'."
     if nearest:
         message += f" Did you mean '{by_lowercase[nearest[0]]}'?"
@@ -47,7 +52,8 @@ def missing_extra(feature: str, extra: str) -> UsageError:
 def notify(message: str) -> None:
     from tqdm import tqdm
 
-    tqdm.write(message, file=sys.stderr)
+    with contextlib.suppress(OSError):  # A closed pipe must not cost the run its checkpoint.
+        tqdm.write(message, file=sys.stderr)
 
 
 @contextlib.contextmanager
@@ -56,8 +62,8 @@ def exit_on_mistake() -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        notify(f"Error: {error}")
         raise SystemExit(1) from None
     except KeyboardInterrupt as interrupt:
-        print(str(interrupt) or "Interrupted.", file=sys.stderr)
+        notify(str(interrupt) or "Interrupted.")
         raise SystemExit(getattr(interrupt, "status", 128 + signal.SIGINT)) from None

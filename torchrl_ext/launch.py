@@ -2,68 +2,93 @@
 
 from __future__ import annotations
 
+import argparse
 import functools
 import hashlib
-import os
 import re
-import sys
-import time
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from unittest import mock
 
-import hydra
-from hydra._internal.utils import get_args_parser
+from hydra._internal.hydra import Hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from torchrl_ext.config import overrides as typed
-from torchrl_ext.config.compose import CONFIGS
+from torchrl_ext.config.folders import new_folder, refuse_taken
+from torchrl_ext.config.keys import settings
+from torchrl_ext.config.loader import Loader, explained
 from torchrl_ext.config.resume import saved_config
-from torchrl_ext.errors import UsageError, exit_on_mistake, notify
-from torchrl_ext.recipes import Recipe, configure, start
+from torchrl_ext.errors import UsageError, notify
+from torchrl_ext.recipes import Recipe, Target
 
 _LONGEST_JOB_NAME = 120
 
 
-def launch(recipe: Recipe | str, argv: Sequence[str]) -> None:
-    own = recipe if isinstance(recipe, Recipe) else None
-    with exit_on_mistake():
-        args = get_args_parser().parse_intermixed_args(argv)
-        name = args.config_name or (recipe.name if isinstance(recipe, Recipe) else recipe)
-        config_dir = args.config_dir or args.config_path or (own and own.config_dir)
-        only_shows = args.help or args.hydra_help or args.cfg or args.info or args.shell_completion
-        if not (args.multirun or only_shows):
-            _train(configure(name, own, tuple(args.overrides), config_dir), own, config_dir)
-            return
+def launch(own: Recipe | None, argv: Sequence[str]) -> None:
+    """Run the script of `own`, or else `torchrl-ext train`, whose first argument is a recipe."""
+    parser = _parser(own)
+    args = parser.parse_intermixed_args(argv)
+    if not (own or args.config_name) and args.overrides and "=" not in args.overrides[0]:
+        args.config_name = args.overrides.pop(0)
+    if not (own or args.config_name):
+        if not args.help:
+            raise UsageError("Name a recipe, as in `train ppo`. `torchrl-ext list` shows them all.")
+        parser.print_help()
+        return
+    target = Target.of(own or args.config_name, args.config_dir, args.config_name)
+    loader = Loader(target.config_dir)
+    overrides = typed.parse(args.overrides, loader.hydra)
+    app = Hydra(target.name, loader.hydra)
+    for_hydra = _lines([o for o in overrides if o.is_hydra_override() or loader.is_choice(o)])
 
-        # Composing one job first turns Hydra's errors into ones that name the nearest choice.
-        parsed = typed.parse(args.overrides)
-        swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
-        first_job = tuple(
-            f"{o.get_key_element()}={next(o.sweep_string_iterator())}"
-            if o.is_sweep_override()
-            else str(o.input_line)
-            for o in parsed
-        )
-        first = configure(name, own, first_job, config_dir)
-        if args.multirun and first.resume:
-            raise UsageError("To go on with a sweep, run it again with the same `out`.")
-        out = Path(first.out or f"runs/{name}-sweep-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
-        flags = [arg for arg in argv if arg not in args.overrides]
-        flags += ["--config-dir", str(config_dir)] if config_dir and not args.config_dir else []
-        lines = [str(override.input_line) for override in parsed]
-        lines.append(f"hydra.sweep.dir={typed.quoted(out.expanduser())}")
-        job = functools.partial(_job, name, own, config_dir, out.expanduser().absolute(), swept)
-        with (
-            mock.patch.object(sys, "argv", [sys.argv[0], *flags, *lines]),
-            mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # so that errors come back here
-        ):
-            hydra.main(CONFIGS, name, version_base="1.3")(lambda _: job())()
+    if args.help:
+        groups = "".join(f"  {g}: {', '.join(loader.options(g))}\n" for g in loader.groups())
+        config = OmegaConf.to_yaml(target.configure(*args.overrides))
+        print(f"{parser.format_help()}\ngroups:\n{groups}\nThe config of {target.name}:\n{config}")
+    elif args.cfg or args.info:
+        cfg = target.configure(*args.overrides)
+        if args.info:
+            app.show_info(args.info, target.name, for_hydra)
+        if args.cfg in ("hydra", "all"):
+            app.show_cfg(target.name, for_hydra, "hydra", None)
+        if args.cfg in ("job", "all"):
+            print(OmegaConf.to_yaml(cfg), end="")
+    elif args.multirun or app.get_mode(target.name, for_hydra) == RunMode.MULTIRUN:
+        _sweep(target, app, overrides, loader)
+    else:
+        _train(target, target.configure(*args.overrides))
 
 
-def _train(cfg: DictConfig, own: Recipe | None, config_dir: Path | str | None) -> float:
-    result = start(cfg, own, config_dir)
+def _parser(own: Recipe | None) -> argparse.ArgumentParser:
+    """Hydra's flags, under Hydra's names."""
+    parser = argparse.ArgumentParser(
+        prog=None if own else "torchrl-ext train",
+        usage=f"%(prog)s {'' if own else 'RECIPE '}[KEY=VALUE ...] [options]",
+        description=own.__doc__ if own else "`torchrl-ext list` shows the recipes.",
+        add_help=False,
+    )
+    flag = parser.add_argument
+    flag("overrides", nargs="*", metavar="KEY=VALUE", help="such as seed=1 or model=gru")
+    flag("-h", "--help", action="store_true", help="show this, and the recipe's groups and keys")
+    flag("-m", "--multirun", action="store_true", help="sweep over values such as seed=0,1,2")
+    flag("-cn", "--config-name", metavar="RECIPE", help="the config to run")
+    flag("-cd", "--config-dir", metavar="FOLDER", help="a folder of your own configs")
+    flag("-c", "--cfg", choices=("job", "hydra", "all"), help="show the config and stop")
+    flag("--resolve", action="store_true", help=argparse.SUPPRESS)  # `--cfg job` always does
+    infos = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+    flag("-i", "--info", choices=infos, nargs="?", const="all", help="show how Hydra composes it")
+    return parser
+
+
+def _lines(overrides: Sequence[Override]) -> list[str]:
+    return [str(override.input_line) for override in overrides]
+
+
+def _train(target: Target, cfg: DictConfig) -> float:
+    result = target.start(cfg)
     print(
         f"eval_return {result.eval_return:.1f} after {result.frames:,} frames in "
         f"{result.seconds:.0f} s. Saved in {result.dir}"
@@ -71,25 +96,72 @@ def _train(cfg: DictConfig, own: Recipe | None, config_dir: Path | str | None) -
     return result.summary[cfg.eval.metric]
 
 
-def _job(
-    name: str, own: Recipe | None, config_dir: Path | str | None, out: Path, swept: list[str]
-) -> float:
+def _sweep(target: Target, app: Hydra, overrides: list[Override], loader: Loader) -> None:
+    # Every value is tried before any job starts, so that a mistake in the last one costs no time.
+    values = [_values(override) for override in overrides]
+    firsts = [lines[0] for lines in values]
+    first = target.configure(*firsts)
+    for position, lines in enumerate(values):
+        for line in lines[1:]:
+            target.configure(*firsts[:position], line, *firsts[position + 1 :])
+    if first.resume:
+        raise UsageError("To go on with a sweep, run it again with the same `out`.")
+    out = Path(first.out or new_folder(f"{target.name}-sweep")).expanduser().absolute()
+    refuse_taken(out, by_sweep=True)
+
+    # Hydra gets what it must expand or compose. The jobs apply the other values themselves.
+    swept = [o.key_or_group for o in overrides if o.is_sweep_override()]
+    for_hydra, fixed = [f"hydra.sweep.dir={typed.quoted(out)}"], []
+    for override, line in zip(overrides, _lines(overrides), strict=True):
+        if override.is_hydra_override() or loader.is_choice(override):
+            for_hydra.append(line)
+        elif override.is_sweep_override():
+            for_hydra.append(f"++{line.lstrip('+')}")
+        else:
+            fixed.append(line)
+    with explained():
+        app.multirun(target.name, functools.partial(_job, target, out, fixed, swept), for_hydra)
+
+
+def _values(override: Override) -> list[str]:
+    key = override.get_key_element()
+    if override.is_interval_sweep():
+        interval = override.value()
+        return [f"{key}={end}" for end in (interval.start, interval.end)]  # type: ignore[union-attr]
+    if not override.is_sweep_override():
+        return _lines([override])
+    if lines := [f"{key}={value}" for value in override.sweep_string_iterator()]:
+        return lines
+    raise UsageError(f"{override.input_line} has no values.")
+
+
+def _job(target: Target, out: Path, fixed: list[str], swept: list[str], _: DictConfig) -> float:
     """One job of a sweep, in a folder named by what the sweep varies."""
     runtime = HydraConfig.get()
-    overrides = tuple(runtime.overrides.task)
     varied = {*swept, *(key.lstrip("+") for key in runtime.sweeper.get("params") or ())}
-    label = ",".join(o.lstrip("+") for o in overrides if o.lstrip("+").partition("=")[0] in varied)
-    folder = out / _folder_name(label or "run")
+    own = sorted(line.lstrip("+") for line in runtime.overrides.task)
+    label = ",".join(line for line in own if line.partition("=")[0] in varied) or "run"
+    folder = out / _folder_name(label)
     try:
-        cfg = configure(name, own, overrides, config_dir)
-        cfg.out = None
-        if (folder / "config.yaml").exists() and saved_config(folder) == OmegaConf.create(cfg):
+        cfg = target.configure(*fixed, *runtime.overrides.task, f"out={folder}")
+        if (folder / "config.yaml").exists():
+            _refuse_changed(folder, cfg)
             cfg.resume = str(folder)
-        cfg.out = str(folder)
-        return _train(cfg, own, config_dir)
+        return _train(target, cfg)
     except Exception as error:  # Hydra runs the other jobs, and then raises the first error.
-        notify(f"The job {label} failed: {error}")
-        raise
+        cause = error if isinstance(error, UsageError) else f"\n{traceback.format_exc()}"
+        notify(f"The job {label} failed: {cause}")
+        raise UsageError(f"The sweep is not complete. The first job to fail was {label}.") from None
+
+
+def _refuse_changed(folder: Path, cfg: DictConfig) -> None:
+    wanted = settings(cfg)
+    for key, saved in settings(saved_config(folder)).items():
+        if key not in typed.FOLDER_KEYS and wanted.get(key) != saved:
+            raise UsageError(
+                f"{folder} holds a run whose {key} was {saved!r}, not {wanted.get(key)!r}. Give "
+                "the changed sweep another `out`."
+            )
 
 
 def _folder_name(label: str) -> str:

@@ -12,10 +12,9 @@ import torch
 from omegaconf import OmegaConf
 
 _TAG = "__plain__"
-_SIMPLE = (type(None), bool, int, float, str, bytes)
+_SIMPLE = (type(None), bool, int, float, str)
 _BIT_GENERATORS = {
-    kind.__name__: kind
-    for kind in (np.random.PCG64, np.random.MT19937, np.random.Philox, np.random.SFC64)
+    name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 }
 
 
@@ -26,6 +25,8 @@ def pack(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         return {_TAG: kind, "value": torch.from_numpy(np.array(value, order="C"))}
+    if type(value) is bytes:  # Torch's safe loader refuses empty ones.
+        return {_TAG: "bytes", "value": value.hex()}
     if isinstance(value, np.random.Generator):
         return {_TAG: "generator", "value": pack(value.bit_generator.state)}
     if type(value) is random.Random:
@@ -57,6 +58,8 @@ def unpack(value: Any) -> Any:
             return value["value"].numpy()
         case "scalar":
             return value["value"].numpy()[()]
+        case "bytes":
+            return bytes.fromhex(value["value"])
         case "generator":
             state = unpack(value["value"])
             bits = _BIT_GENERATORS[state["bit_generator"]]()
@@ -77,7 +80,7 @@ def size_if_plain(value: Any) -> int | None:
         return value.nbytes if value.dtype.kind in "biuf" else None
     if isinstance(value, torch.Tensor):
         return value.nbytes
-    if type(value) in (*_SIMPLE, np.random.Generator, random.Random):
+    if type(value) in (*_SIMPLE, bytes, np.random.Generator, random.Random):
         return 8
     if type(value) not in (list, tuple, deque, dict):
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from omegaconf import DictConfig
 
 from torchrl_ext import registry
 from torchrl_ext.config import compose
-from torchrl_ext.errors import UsageError
+from torchrl_ext.errors import UsageError, exit_on_mistake
 
 if TYPE_CHECKING:
     from torchrl_ext.training import Run
@@ -25,7 +26,7 @@ Function = Callable[[DictConfig, "Run"], None]
 class Recipe:
     def __init__(self, name: str, function: Function) -> None:
         self.name, self.function = name, function
-        self.__doc__ = function.__doc__
+        self.__doc__ = function.__doc__ or function.__globals__.get("__doc__")
         # A user's own recipe has a `script` name and may have its config beside its file.
         self.script: str | None = None
         self.config_dir: Path | None = None
@@ -37,43 +38,61 @@ class Recipe:
 
     def __call__(self, cfg: DictConfig) -> Result:
         from torchrl_ext.training import Run
+        from torchrl_ext.training.result import finished
 
-        return Run.execute(self.function, cfg)
+        return finished(cfg) or Run.execute(self.function, cfg)
 
     def main(self) -> None:
         """Run as a Hydra script."""
         from torchrl_ext.launch import launch
 
-        launch(self, sys.argv[1:])
+        with exit_on_mistake():
+            launch(self, sys.argv[1:])
 
 
 def recipe(name: str) -> Callable[[Function], Recipe]:
     """Make `function(cfg, run)` a recipe whose config is `name`.yaml."""
+    if not isinstance(name, str):
+        raise UsageError('Give the recipe the name of its config: @recipe("name").')
     return lambda function: Recipe(name, function)
 
 
 def train(recipe: str | Recipe, *overrides: str, config_dir: Path | str | None = None) -> Result:
     """Run a recipe with Hydra overrides, as in `train("sac", "env.id=Pendulum-v1")`."""
-    own = recipe if isinstance(recipe, Recipe) else None
-    name = recipe.name if isinstance(recipe, Recipe) else recipe
-    return start(configure(name, own, overrides, config_dir), own, config_dir)
+    target = Target.of(recipe, config_dir)
+    return target.start(target.configure(*overrides))
 
 
-def configure(
-    name: str, own: Recipe | None, overrides: tuple[str, ...], config_dir: Path | str | None
-) -> DictConfig:
-    if own is None:
-        return compose(name, *overrides, config_dir=config_dir)
-    return compose(name, *overrides, config_dir=config_dir or own.config_dir, script=own.script)
+@dataclass(frozen=True)
+class Target:
+    """A config to run through the user's `own` recipe, or else through the script that it names."""
 
+    name: str
+    own: Recipe | None
+    config_dir: Path | str | None
 
-def start(cfg: DictConfig, own: Recipe | None, config_dir: Path | str | None) -> Result:
-    """Run `cfg` through the user's `own` recipe, or else through the script that it names."""
-    if config_dir and str(Path(config_dir).absolute()) not in sys.path:
-        sys.path.append(str(Path(config_dir).absolute()))
-    if own is not None and own.script:
-        return own(cfg)
-    found = [v for v in vars(registry.import_module(cfg.script)).values() if isinstance(v, Recipe)]
-    if len(found) != 1:
-        raise UsageError(f"script={cfg.script} must define one @recipe, not {len(found)}.")
-    return found[0](cfg)
+    @classmethod
+    def of(
+        cls, recipe: str | Recipe, config_dir: Path | str | None, name: str | None = None
+    ) -> Target:
+        if not isinstance(recipe, Recipe):
+            return cls(str(recipe).removesuffix(".yaml"), None, config_dir)
+        own = recipe if recipe.script else None
+        return cls(name or recipe.name, own, config_dir or recipe.config_dir)
+
+    def configure(self, *overrides: str) -> DictConfig:
+        script = self.own.script if self.own else None
+        return compose(self.name, *overrides, config_dir=self.config_dir, script=script)
+
+    def start(self, cfg: DictConfig) -> Result:
+        folder = str(Path(self.config_dir or "").expanduser().absolute())
+        if folder not in sys.path:
+            sys.path.append(folder)
+        if self.own:
+            return self.own(cfg)
+        module = registry.import_module(cfg.script)
+        found = [value for value in vars(module).values() if isinstance(value, Recipe)]
+        found = [each for each in found if each.function.__module__ == module.__name__] or found
+        if len(found) != 1:
+            raise UsageError(f"script={cfg.script} must define one @recipe, not {len(found)}.")
+        return found[0](cfg)

@@ -1,157 +1,108 @@
-"""Hydra's composition, with mistakes refused by name."""
+"""A recipe's config with its overrides, and every mistake in them refused by name."""
 
 from __future__ import annotations
 
-import contextlib
-import re
-from collections.abc import Iterator, Sequence
-from importlib import resources
+import copy
+import functools
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.object_type import ObjectType
-from hydra.core.override_parser.types import Override
-from hydra.core.utils import setup_globals
-from hydra.errors import HydraException, MissingConfigException
-from hydra.types import RunMode
-from hydra.version import setbase
-from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig, OmegaConf
 
 from torchrl_ext.config import overrides as typed
-from torchrl_ext.config.keys import flatten, is_within
+from torchrl_ext.config.keys import flatten, is_within, settings
+from torchrl_ext.config.loader import Loader, explained
 from torchrl_ext.config.resume import resumed
-from torchrl_ext.config.rules import RULES, check_values
+from torchrl_ext.config.rules import check_values
 from torchrl_ext.errors import UsageError, unknown
 
-CONFIGS = "pkg://torchrl_ext.configs"
-BUILT_IN_SCRIPTS = "torchrl_ext.sota."
-
-
-def recipe_names(config_dir: Path | str | None = None) -> list[str]:
-    folders: list[Any] = [resources.files("torchrl_ext.configs")]
-    folders += [Path(config_dir)] if config_dir else []
-    files = (file.name for folder in folders for file in folder.iterdir())
-    return sorted(
-        {name.removesuffix(".yaml") for name in files if name.endswith(".yaml")} - {"base"}
-    )
+_SHIPPED_SCRIPTS = "torchrl_ext.sota."
+# No script reads these sections, so a user's own script cannot add keys to them.
+_CLOSED_SECTIONS = ("env", "eval", "checkpoint", "collector", "logger")
 
 
 def compose(
     recipe: str, *overrides: str, config_dir: Path | str | None = None, script: str | None = None
 ) -> DictConfig:
     """The checked config of a run. `script` names a user's own, which may have keys of its own."""
-    if config_dir and not Path(config_dir).is_dir():
-        raise UsageError(f"The config folder {config_dir} does not exist.")
-    recipe = recipe.removesuffix(".yaml")
-    if recipe not in (*recipe_names(config_dir), "base"):
-        raise unknown("recipe", recipe, recipe_names(config_dir))
-    loader, parsed = _Loader(config_dir), typed.parse(overrides)
+    recipe, loader = recipe.removesuffix(".yaml"), Loader(config_dir)
+    parsed = typed.parse(overrides, loader.hydra)
     for override in parsed:
         if override.is_sweep_override():
             raise UsageError(f"{override.input_line} has several values. Sweep over them with -m.")
-    choices = [override for override in parsed if loader.is_group(override)]
-    plain = loader.load(recipe, choices)
+        if override.key_or_group in ("hydra.run.dir", "hydra.sweep.dir"):
+            raise UsageError(f"Choose the folder with out=, not with {override.key_or_group}=.")
+    for_hydra = [o for o in parsed if o.is_hydra_override() or loader.is_choice(o)]
+    plain = loader.load(recipe, for_hydra)
+    cfg = copy.deepcopy(plain)
     for override in parsed:
-        if override not in choices and not (override.is_add() or override.is_force_add()):
-            _refuse_unknown([override.key_or_group], plain, loader)
-    cfg = loader.load(recipe, parsed)
+        if override not in for_hydra:
+            if not (override.is_add() or override.is_force_add()):
+                keys = settings({override.key_or_group: override.value()})
+                _refuse_unknown(keys, settings(plain), loader)
+            typed.apply(override, cfg)
 
-    with open_dict(cfg):
-        cfg.recipe = recipe
-        if script and str(cfg.get("script") or BUILT_IN_SCRIPTS).startswith(BUILT_IN_SCRIPTS):
-            cfg.script = script
-    with _explained():
+    extended = str(cfg.get("script"))
+    original = extended.removeprefix(_SHIPPED_SCRIPTS) if _is_shipped(extended) else "base"
+    if script and (_is_shipped(extended) or not cfg.get("script")):
+        cfg.script = script
+    if not cfg.get("script"):
+        raise UsageError(
+            f"{recipe}.yaml names no script. Start it with `defaults: [ppo, _self_]` to extend a "
+            "recipe, or set `script` to the module of your own @recipe."
+        )
+    cfg.recipe = recipe
+    with explained():
         OmegaConf.resolve(cfg)
     if cfg.get("resume"):
-        named = [o.key_or_group for o in parsed if o not in choices or o.key_or_group == "logger"]
-        defaults = _flat(loader.load(recipe, []))
-        implied = [key for key, value in _flat(plain).items() if defaults.get(key) != value]
-        cfg = resumed(cfg, named, implied)
-
-    # A key that the script's own recipe lacks is one that it never reads.
-    is_built_in = str(cfg.get("script")).startswith(BUILT_IN_SCRIPTS)
-    original = str(cfg.get("script")).removeprefix(BUILT_IN_SCRIPTS) if is_built_in else "base"
-    reference = _Loader(None).load(original, [])
-    if is_built_in:
-        _refuse_unknown(list(_keys(cfg) - {"recipe"}), reference, loader)
-    if missing := _keys(reference) - _keys(cfg):
-        raise UsageError(
-            f"The config lacks {min(missing)}. Start its defaults list with {original}."
-        )
-    check_values(cfg, _keys(reference))
+        defaults = flatten(loader.load(recipe))
+        implied = [key for key, value in flatten(plain).items() if defaults.get(key) != value]
+        cfg = resumed(cfg, [override.key_or_group for override in parsed], implied)
+    _check(cfg, original, loader)
+    OmegaConf.set_struct(cfg, True)
     return cfg
 
 
-def _keys(cfg: DictConfig) -> set[str]:
-    """Dotted keys, not counting those inside a value such as a schedule or `env.kwargs`."""
-    return {next((known for known in RULES if is_within(key, known)), key) for key in _flat(cfg)}
+def _is_shipped(script: str) -> bool:
+    return script.startswith(_SHIPPED_SCRIPTS)
 
 
-def _flat(cfg: DictConfig) -> dict[str, Any]:
-    return flatten(OmegaConf.to_container(cfg))  # type: ignore[arg-type]
+@functools.cache
+def _shipped_keys(recipe: str) -> tuple[str, ...]:
+    return tuple(settings(Loader().load(recipe)))
 
 
-def _refuse_unknown(keys: Sequence[str], reference: DictConfig, loader: _Loader) -> None:
-    known = _keys(reference)
+def _check(cfg: DictConfig, original: str, loader: Loader) -> None:
+    """A key that the script's `original` recipe lacks is one that the script never reads."""
+    known, given = _shipped_keys(original), settings(cfg).keys() - {"recipe"}
+    is_closed = _is_shipped(cfg.script)
+    checked = (key for key in given if is_closed or key.partition(".")[0] in _CLOSED_SECTIONS)
+    _refuse_unknown(checked, known, loader)
+    if missing := [key for key in known if not any(is_within(own, key) for own in given)]:
+        raise UsageError(f"The config lacks {missing[0]}. Start its defaults list with {original}.")
+    if unset := [key for key, value in flatten(cfg).items() if value == "???"]:
+        raise UsageError(f"{unset[0]} has no value. Give it one, as in {unset[0]}=...")
+    _refuse_dotted(OmegaConf.to_container(cfg), known)
+    check_values(cfg, set(known))
+
+
+def _refuse_dotted(section: Any, known: Collection[str], prefix: str = "") -> None:
+    """In a file, `optim.lr: 0.1` makes a key with a dot in its name, which nothing reads."""
+    for name, value in section.items():
+        key = f"{prefix}{name}"
+        if "." in str(name) and any(is_within(key, k) or is_within(k, key) for k in known):
+            outer, _, inner = name.partition(".")
+            raise UsageError(f"A file cannot set {name} on one line. Indent {inner} under {outer}.")
+        if isinstance(value, Mapping) and key not in known:
+            _refuse_dotted(value, known, f"{key}.")
+
+
+def _refuse_unknown(keys: Iterable[str], known: Collection[str], loader: Loader) -> None:
     for key in sorted(keys):
-        if is_within(key, "hydra") or any(is_within(key, other) for other in known):
+        if any(is_within(key, other) for other in known):
             continue
-        if is_within(key, "preset"):
-            raise UsageError("A preset's first line must be: # @package _global_")
         if inside := sorted(other for other in known if is_within(other, key)):
             raise UsageError(f"{key} is a section. Set one of its keys: {', '.join(inside)}.")
-        same_name = sorted(other for other in known if other.endswith(f".{key.rpartition('.')[2]}"))
-        if same_name:
-            raise UsageError(f"Unknown key '{key}'. Did you mean '{same_name[0]}'?")
-        raise unknown("key", key, [*known, *loader.groups()])
-
-
-class _Loader:
-    """Hydra's loader on its own, which leaves any Hydra app around the caller untouched."""
-
-    def __init__(self, config_dir: Path | str | None) -> None:
-        setup_globals()
-        setbase("1.3")
-        search_path = create_config_search_path(CONFIGS)
-        if config_dir:
-            search_path.append("command-line", f"file://{Path(config_dir).absolute()}")
-        self._loader = ConfigLoaderImpl(search_path)
-
-    def groups(self) -> list[str]:
-        return [name for name in self._loader.list_groups("") if name[0] != "_"]
-
-    def is_group(self, override: Override) -> bool:
-        is_group = self._loader.repository.group_exists(override.key_or_group)
-        return is_group and not isinstance(override.value(), dict)
-
-    def load(self, recipe: str, overrides: Sequence[Override]) -> DictConfig:
-        for override in filter(self.is_group, overrides):
-            group, choice = override.key_or_group, override.value()
-            options = self._loader.get_group_options(group, ObjectType.CONFIG)
-            if not override.is_delete() and choice not in (None, *options):
-                error = unknown(group, choice, options)
-                hint = f" To name one by its id, use {group}.id={choice}"
-                raise UsageError(f"{error}{hint}") if group in ("env", "model") else error
-        with _explained():
-            lines = [str(override.input_line) for override in overrides]
-            cfg = self._loader.load_configuration(recipe, lines, RunMode.RUN)
-        with open_dict(cfg):
-            del cfg["hydra"]
-        return cfg
-
-
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except MissingConfigException as error:
-        if match := re.fullmatch(r"preset/(\w+)/(\w+)", error.missing_cfg_file or ""):
-            raise UsageError(f"preset={match[1]} has no settings for {match[2]}.") from None
-        raise UsageError(str(error).split("\n\n")[0]) from None
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
-        raise UsageError(str(error).split("\n\n")[0].strip() + cause) from None
+        same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
+        raise unknown("key", key, [*known, *loader.groups()], likely=same_name)

@@ -2,19 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from omegaconf import OmegaConf
 
-def flatten(config: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """An empty mapping counts as a value."""
+from torchrl_ext.config.rules import RULES
+
+_SCHEDULE_KEYS = {"start", "end", "over", "shape"}
+
+
+def flatten(
+    config: Mapping[Any, Any],
+    is_whole: Callable[[str, Any], bool] = lambda key, value: False,
+    prefix: str = "",
+) -> dict[str, Any]:
+    """A mapping that is empty, or that `is_whole`, counts as a value."""
+    plain: Any = OmegaConf.to_container(config) if OmegaConf.is_config(config) else config
     flat: dict[str, Any] = {}
-    for name, value in config.items():
-        if isinstance(value, Mapping) and value:
-            flat |= flatten(value, f"{prefix}{name}.")
+    for name, value in plain.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and value and not is_whole(key, value):
+            flat |= flatten(value, is_whole, f"{key}.")
         else:
-            flat[f"{prefix}{name}"] = value
+            flat[key] = value
     return flat
+
+
+def settings(config: Mapping[Any, Any]) -> dict[str, Any]:
+    """Like `flatten`, but a schedule or a mapping such as `env.kwargs` stays one value."""
+    return flatten(config, lambda key, value: key in RULES or is_schedule(value))
+
+
+def is_schedule(value: Any) -> bool:
+    return isinstance(value, Mapping) and {"start", "end"} <= value.keys() <= _SCHEDULE_KEYS
 
 
 def is_within(key: str, parent: str) -> bool:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
+from torchrl_ext.config.keys import is_schedule
 from torchrl_ext.errors import UsageError
 
 FOLDER_KEYS = ("out", "resume")
@@ -18,26 +21,37 @@ def quoted(text: object) -> str:
     return QuotedString(str(text), Quote.single).with_quotes()
 
 
-def normalized(override: str) -> str:
-    """Spare users Hydra's quotes around a path, and its `+` before an argument of their own."""
-    key, equals, value = override.partition("=")
-    if key in FOLDER_KEYS and value not in ("", "null") and value[0] not in "'\"":
-        return f"{key}={quoted(value)}"
-    if equals and re.fullmatch(r"\w[\w.]*", key) and (".kwargs." in key or value.startswith("{")):
-        return f"++{override}"
-    return override
-
-
-def parse(overrides: Iterable[str]) -> list[Override]:
-    parsed = []
-    for override in overrides:
-        if not isinstance(override, str):
-            raise UsageError(f'Give each override as text like "seed=1", not {override!r}.')
+def parse(overrides: Iterable[str], loader: ConfigLoader) -> list[Override]:
+    parser, parsed = OverridesParser.create(loader), []
+    for line in overrides:
+        if not isinstance(line, str):
+            raise UsageError(f'Give each override as text like "seed=1", not {line!r}.')
+        key, _, value = line.partition("=")
+        # Hydra would read 2024 as a number and a,b as a sweep, and refuse spaces and accents.
+        is_path = key.lstrip("+") in FOLDER_KEYS and value not in ("", "null")
+        needs_quotes = is_path and value[0] not in "'\""
         try:
-            parsed.append(OverridesParser.create().parse_override(normalized(override)))
+            parsed.append(parser.parse_override(f"{key}={quoted(value)}" if needs_quotes else line))
         except HydraException as error:
             raise UsageError(
-                f"Cannot read the override '{override}' ({str(error).splitlines()[0]}). Write "
+                f"Cannot read the override '{line}' ({str(error).splitlines()[0]}). Write "
                 "key=value, with quotes around a value that has unusual characters."
             ) from None
     return parsed
+
+
+def apply(override: Override, cfg: DictConfig) -> None:
+    """Unlike Hydra, this needs no `+` inside a value, and a schedule replaces the one before."""
+    key, value = override.key_or_group, override.value()
+    parent, _, name = key.rpartition(".")
+    try:
+        if override.is_delete():
+            holder = OmegaConf.select(cfg, parent)
+            if not isinstance(holder, DictConfig) or name not in holder:
+                raise UsageError(f"Cannot delete {key}, which the config does not have.")
+            del holder[name]
+        else:
+            OmegaConf.update(cfg, key, value, merge=not is_schedule(value), force_add=True)
+    except (OmegaConfBaseException, TypeError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise UsageError(f"Cannot apply the override '{override.input_line}': {cause}") from None

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from pathlib import Path
 
-import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from torchrl_ext.config.keys import flatten, is_within
+from torchrl_ext.config.folders import SWEEP_FILE
+from torchrl_ext.config.keys import flatten, is_within, settings
+from torchrl_ext.config.loader import read_yaml
+from torchrl_ext.config.overrides import FOLDER_KEYS
 from torchrl_ext.errors import UsageError
 
 _CHANGEABLE = (
@@ -29,41 +31,42 @@ _CHANGEABLE = (
 
 def saved_config(run_dir: Path) -> DictConfig:
     path = run_dir / "config.yaml"
+    if (run_dir / SWEEP_FILE).exists():
+        raise UsageError(f"{run_dir} holds a sweep. To go on, run it again with the same `out`.")
     if not path.is_file():
         raise UsageError(f"{run_dir} is not a run's folder: it has no config.yaml.")
-    try:
-        saved = OmegaConf.load(path)
-    except (yaml.YAMLError, UnicodeDecodeError) as error:
-        raise UsageError(f"Cannot read {path}: {error}") from None
-    if not isinstance(saved, DictConfig) or "recipe" not in saved:
+    _, saved = read_yaml(path)
+    if not {"recipe", "script"} <= set(saved):
         raise UsageError(f"{path} is not the config of a run.")
     return saved
 
 
 def resumed(asked: DictConfig, named: Collection[str], implied: Collection[str]) -> DictConfig:
     """The saved config. Overrides set the `named` keys of `asked`, and groups `implied` ones."""
-    run_dir = Path(asked.resume).expanduser()
-    if asked.out and Path(asked.out).expanduser().resolve() != run_dir.resolve():
+    run_dir = Path(str(asked.resume)).expanduser()
+    if asked.out and Path(str(asked.out)).expanduser().resolve() != run_dir.resolve():
         raise UsageError("A run resumes in its own folder, so leave out `out`.")
     cfg = saved_config(run_dir)
-    if (cfg.recipe, cfg.script) != (asked.recipe, asked.script):
-        raise UsageError(
-            f"{run_dir} is a run of {cfg.recipe} ({cfg.script}), not of {asked.recipe} "
-            f"({asked.script})."
-        )
-    cfg.resume = str(run_dir)
-    for key, value in flatten(OmegaConf.to_container(asked)).items():  # type: ignore[arg-type]
-        kept = OmegaConf.select(cfg, key)
-        if key in ("out", "resume") or kept == value:
+    if cfg.recipe != asked.recipe:
+        raise UsageError(f"{run_dir} is a run of {cfg.recipe}, not of {asked.recipe}.")
+    if cfg.script != asked.script:
+        raise UsageError(f"{run_dir} is a run of the script {cfg.script}, not of {asked.script}.")
+    saved, saved_parts = settings(cfg), flatten(cfg)
+    for key, value in settings(asked).items():
+        if key not in saved:  # newer than the run
+            OmegaConf.update(cfg, key, value)
             continue
-        is_named = any(is_within(key, name) for name in named)
-        if any(is_within(key, changeable) for changeable in _CHANGEABLE):
-            if is_named:
-                OmegaConf.update(cfg, key, value)
-        elif is_named or key in implied:
-            raise UsageError(
-                f"A resumed run keeps its settings, and {key} was {kept!r}, not {value!r}. "
-                f"These can change: {', '.join(_CHANGEABLE)}."
-            )
-    OmegaConf.set_struct(cfg, True)
+        for part, wanted in flatten({key: value}).items():
+            is_named = any(is_within(part, name) or is_within(name, part) for name in named)
+            if key in FOLDER_KEYS or saved_parts.get(part, ...) == wanted:
+                continue
+            if any(is_within(key, changeable) for changeable in _CHANGEABLE):
+                if is_named:
+                    OmegaConf.update(cfg, part, wanted)
+            elif is_named or part in implied:
+                raise UsageError(
+                    f"A resumed run keeps its settings, and {key} was {saved[key]!r}, not "
+                    f"{value!r}. These can change: {', '.join(_CHANGEABLE)}."
+                )
+    cfg.resume = str(run_dir)
     return cfg

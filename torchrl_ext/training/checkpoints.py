@@ -56,7 +56,9 @@ def _verify(path: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
             intact = archive.testzip() is None  # `torch.load` does not check the checksums.
-    except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, NotImplementedError):
+    except PermissionError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except Exception:  # Which error comes depends on the byte that changed.
         intact = False
     if not intact:
         raise DamagedFileError(f"{path} is missing or damaged.")
@@ -93,8 +95,7 @@ class Checkpoints:
         for position, path in enumerate(paths):
             try:
                 state = read(path)
-                for file in self._files(state["segments"]) if rings else ():
-                    _verify(file)
+                self._refill(rings or {}, state["segments"])
             except DamagedFileError as error:
                 if path == paths[-1]:
                     raise DamagedFileError(f"{error} No earlier checkpoint is left.") from None
@@ -104,13 +105,13 @@ class Checkpoints:
                 for damaged in paths[:position]:
                     damaged.replace(damaged.with_suffix(".damaged"))
                 self._segments = self._needs[path] = state["segments"]
-                self._refill(rings)
             return state
         return None
 
-    def _refill(self, rings: Mapping[str, Ring]) -> None:
+    def _refill(self, rings: Mapping[str, Ring], segments: Segments) -> None:
         for name, ring in rings.items():
-            for first, end in self._segments[name]:
+            ring.written = 0
+            for first, end in segments[name]:
                 ring.written = first
                 ring.append(read(self._file(name, first, end)))
 

@@ -13,6 +13,7 @@ from torchrl_ext.data.acting import Acting
 from torchrl_ext.envs import EnvMaker
 from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.episodes import DONE, LENGTH
+from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.envs.transforms import load_transform_state
 from torchrl_ext.errors import NonFiniteError, notify
 from torchrl_ext.graph import Compiler
@@ -45,6 +46,7 @@ class Evaluator:
         self.policy, self.episodes, self._seed = policy, config["episodes"], seed
         self._make_env, self._max_steps = make_env, config["max_steps"]
         self._acting = Acting(policy, compiler, "evaluation", explore=False)
+        self._observed = [group.key(*key) for group in policy.groups for key in group.observations]
         self._env: EnvBase | None = None
         self._capped_by_default = False
 
@@ -64,6 +66,7 @@ class Evaluator:
             while owed.any():
                 if cancelled():
                     return {}
+                self._refuse_non_finite(now)
                 after, now = stepper.step_and_reset(self._acting(now))
                 for copy in after[DONE].nonzero()[0]:
                     if owed[copy]:
@@ -83,6 +86,13 @@ class Evaluator:
             raise NonFiniteError("The env gave a NaN or infinite reward during evaluation.")
         values = [by_episode.mean(), by_episode.std(), np.mean(lengths), *map(np.mean, by_group)]
         return dict(zip(metric_names(self.policy), map(float, values), strict=False))
+
+    def _refuse_non_finite(self, now: Arrays) -> None:
+        for key in self._observed:
+            if now[key].dtype.kind == "f" and not np.isfinite(now[key]).all():
+                raise NonFiniteError(
+                    f"The env gave a NaN or an infinity in its {'.'.join(key)} during evaluation."
+                )
 
     def _opened(self) -> EnvBase:
         if self._env is None:

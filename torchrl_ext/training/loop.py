@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,18 +11,21 @@ from typing import Any
 
 import torch
 from omegaconf import DictConfig
-from torchrl.checkpoint import StopOnSignal
 
+from torchrl_ext.config.folders import resume_hint
+from torchrl_ext.config.keys import is_schedule, settings
+from torchrl_ext.config.resume import saved_config
 from torchrl_ext.data import Source
 from torchrl_ext.envs.transforms import load_transform_state
-from torchrl_ext.errors import Interrupted, notify
+from torchrl_ext.errors import Interrupted, UsageError, notify
 from torchrl_ext.graph import Compiler
 from torchrl_ext.seeding import random_state, set_random_state
 from torchrl_ext.training import checkpoints, folder
 from torchrl_ext.training.agent import describe_agent
 from torchrl_ext.training.evaluation import Evaluator
 from torchrl_ext.training.reporter import Reporter
-from torchrl_ext.training.result import Result, write_result
+from torchrl_ext.training.result import Result, provenance, write_result
+from torchrl_ext.training.stopping import StopRequest
 from torchrl_ext.training.update import Update
 
 _LONGEST_UNSAVED_SECONDS = 600
@@ -48,17 +50,20 @@ class Loop:
         cleanup.enter_context(folder.claimed(run_dir, cfg))
         self.checkpoints = checkpoints.Checkpoints(run_dir, cfg.checkpoint.keep)
         state = self._restore() if cfg.resume else {}
+        random = state.get("random") or random_state()
+        self._provenance = provenance()
+        self._owes_evaluation = state.get("owes_evaluation", False)
         self.evaluation: dict[str, float] = state.get("evaluation", {})
         self.best = self._best_on_disk()
-        self.reporter = Reporter(
-            cfg, run_dir, self.frames, state.get("seconds", 0.0), state.get("tracker_id")
-        )
-        cleanup.push(lambda kind, *_: self.reporter.close(succeeded=kind is None))
-        self.stop = cleanup.enter_context(StopOnSignal(on_request=_announce_stop))
+        self.reporter = Reporter(cfg, run_dir, self.frames, state.get("reporter", {}))
+        cleanup.push(lambda kind, error, trace: self.reporter.close(error))
+        if cfg.resume:
+            (run_dir / "result.json").unlink(missing_ok=True)
+            folder.write_config(run_dir, cfg)
+        self.stop = cleanup.enter_context(StopRequest())
         self._saved = (self.frames if state else -1, time.monotonic())
         self._logged = self.frames
-        if state:  # last, since restoring the rest may have drawn random numbers
-            set_random_state(state["random"])
+        set_random_state(random)  # last, since restoring or a tracker may have drawn numbers
 
     @property
     def frames(self) -> int:
@@ -79,6 +84,8 @@ class Loop:
         def crossed(interval: int) -> bool:
             return interval > 0 and self.frames // interval > before // interval
 
+        if self._owes_evaluation:
+            self._evaluate()
         while (before := self.frames) < total:
             self.update.set_progress(before / total)
             self.source.advance()
@@ -90,7 +97,7 @@ class Loop:
                 return
             if crossed(eval_every):
                 self._evaluate()
-            if self.evaluation or crossed(log_every):
+            elif crossed(log_every):
                 self._log()
             self._obey_stop()
             if crossed(save_every) or time.monotonic() - self._saved[1] > patience:
@@ -99,7 +106,6 @@ class Loop:
     def finish(self) -> Result:
         if not self.evaluation:
             self._evaluate()
-            self._log()
             self._save()
             if not self.evaluation:
                 self._obey_stop()
@@ -117,20 +123,27 @@ class Loop:
             "threads": torch.get_num_threads(),
             "compile": self.compiler.modes,
         }
-        return write_result(self.dir, figures)
+        result = write_result(self.dir, figures | self._provenance)
+        if self.stop.requested:  # too late to matter to this run, but a sweep must not go on
+            raise Interrupted(f"Stopped, after finishing {self.dir}", self.stop.signal_name)
+        return result
 
     def _evaluate(self) -> None:
         self.update.refuse_non_finite(self.frames, weights_too=True)
         transforms = self.collection.transform_state()
         self.evaluation = self.evaluator(transforms, lambda: self.stop.requested)
+        self._owes_evaluation = not self.evaluation
         score = self.evaluation.get(self.cfg.eval.metric)
         if score is not None and (self.best is None or score >= self.best["score"]):
             self.best = {"score": score, "frames": self.frames}
             checkpoints.write(self.checkpoints.best, {"agent": self._agent(), "best": self.best})
+        self._log()
 
     def _log(self) -> None:
-        metrics = self.collection.take_metrics() | self.update.take_metrics()
-        self.reporter.record(self.frames, metrics | self.evaluation)
+        metrics = self.evaluation
+        if self._logged != self.frames:
+            metrics = self.collection.take_metrics() | self.update.take_metrics() | metrics
+        self.reporter.record(self.frames, metrics)
         self._logged = self.frames
 
     def _obey_stop(self) -> None:
@@ -139,7 +152,7 @@ class Loop:
                 self._save()
             self.reporter.draw_curve()
             raise Interrupted(
-                f"Stopped at frame {self.frames:,}. Go on with resume={self.dir}",
+                f"Stopped at frame {self.frames:,}. Go on with {resume_hint(self.dir)}",
                 self.stop.signal_name,
             )
 
@@ -159,34 +172,42 @@ class Loop:
             "random": random_state(),
             "compile": {"setting": self.cfg.compile, "modes": self.compiler.modes},
             "evaluation": self.evaluation,
-            "seconds": self.reporter.seconds,
-            "tracker_id": self.reporter.tracker.run_id,
+            "owes_evaluation": self._owes_evaluation,
+            "reporter": self.reporter.state_dict(),
         }
         self.checkpoints.save(self.frames, state, self.source.rings)
         self._saved = (self.frames, time.monotonic())
 
     def _restore(self) -> dict[str, Any]:
-        state = self.checkpoints.latest(self.source.rings) or {}
-        if state:
-            self.collection.policy.load_state_dict(state["agent"]["weights"])
-            load_transform_state(self.collection.env, state["agent"]["transform_state"])
-            self.update.load_state_dict(state["update"])
-            self.source.load_state_dict(state["source"])
-            if state["compile"]["setting"] == self.cfg.compile:
-                self.compiler.modes = state["compile"]["modes"]
-        else:
+        state = self.checkpoints.latest(self.source.rings)
+        if state is None:
+            if (self.dir / "result.json").exists():
+                raise UsageError(f"{self.dir} cannot go on: its checkpoints are gone.")
             notify("The run had saved no checkpoint yet, so it starts again.")
-        folder.write_config(self.dir, self.cfg)
-        if self.frames < self.cfg.frames:
-            (self.dir / "result.json").unlink(missing_ok=True)
+            return {}
+        try:
+            self.collection.policy.load_state_dict(state["agent"]["weights"])
+        except RuntimeError as error:
+            raise UsageError(f"The model has changed since {self.dir} was saved. {error}") from None
+        load_transform_state(self.collection.env, state["agent"]["transform_state"])
+        self.update.load_state_dict(state["update"])
+        self.source.load_state_dict(state["source"])
+        if state["compile"]["setting"] == self.cfg.compile:
+            self.compiler.modes = state["compile"]["modes"]
+        self._announce_budget(saved_config(self.dir).frames, self.cfg.frames)
         return state
+
+    def _announce_budget(self, before: int, now: int) -> None:
+        if now < min(before, self.frames):
+            raise UsageError(f"frames={now} is fewer than the {self.frames:,} already trained.")
+        message = f"Going on from frame {self.frames:,} to {now:,}."
+        schedules = [key for key, value in settings(self.cfg).items() if is_schedule(value)]
+        if schedules and now != before:
+            change = f"{'stretches' if now > before else 'shrinks'} from {before:,} to {now:,}"
+            message += f" The schedule of {' and '.join(schedules)} {change} frames."
+        notify(message)
 
     def _best_on_disk(self) -> dict[str, float] | None:
         with contextlib.suppress(checkpoints.DamagedFileError):
             return checkpoints.read(self.checkpoints.best)["best"]
         return None
-
-
-def _announce_stop(signal_name: str) -> None:
-    # Not `notify`: the signal may have arrived while the progress bar held its lock.
-    print(f"\n{signal_name}: saving after this round. A second one stops at once.", file=sys.stderr)

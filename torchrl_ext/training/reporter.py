@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig
 from tqdm.auto import tqdm
@@ -16,24 +17,32 @@ from torchrl_ext.training.result import draw_curve
 from torchrl_ext.training.trackers import GuardedTracker
 
 
+class _Bar(tqdm):
+    monitor_interval = 0  # Its thread would outlive the run, and `miniters=1` does its job.
+
+
 class Reporter:
     def __init__(
-        self, cfg: DictConfig, run_dir: Path, frames: int, seconds: float, tracker_id: str | None
+        self, cfg: DictConfig, run_dir: Path, frames: int, saved: Mapping[str, Any]
     ) -> None:
         self._dir, self._title, self._shows = run_dir, f"{cfg.recipe} on {cfg.env.id}", cfg.progress
-        self.tracker = GuardedTracker(from_config(cfg), run_dir, tracker_id)
+        seconds, self._run_ids = saved.get("seconds", 0.0), dict(saved.get("tracker_ids", {}))
+        run_id = self._run_ids.get(cfg.logger.name)
+        self.tracker = GuardedTracker(from_config(cfg), run_dir, run_id, frames)
+        self._run_ids[cfg.logger.name] = self.tracker.run_id
         self.log = MetricsLog(run_dir / "metrics.csv", frames)
         self._origin = time.perf_counter() - seconds
         self._last = (frames, seconds)
         self._shown: dict[str, str] = {}
-        self._bar = tqdm(
+        self._bar = _Bar(
             desc=self._title,
             total=cfg.frames,
-            initial=frames,
-            unit="frames",
+            initial=min(frames, cfg.frames),
+            unit=" frames",
+            miniters=1,
             unit_scale=True,
             dynamic_ncols=True,
-            disable=None if cfg.progress else True,  # None: only on a terminal or in a notebook
+            disable=None if cfg.progress else True,  # None: only on a terminal or as a widget
         )
 
     @property
@@ -63,6 +72,9 @@ class Reporter:
     def draw_curve(self) -> None:
         draw_curve(self._dir / "curve.png", self.log.rows(), self._title)
 
-    def close(self, succeeded: bool) -> None:
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.seconds, "tracker_ids": self._run_ids}
+
+    def close(self, error: BaseException | None) -> None:
         self._bar.close()
-        self.tracker.close(succeeded)
+        self.tracker.close(error)

@@ -12,6 +12,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from omegaconf import DictConfig
+
+from torchrl_ext.config.resume import saved_config
+from torchrl_ext.errors import notify
 from torchrl_ext.training.files import replacing, write_text
 
 if TYPE_CHECKING:
@@ -43,14 +47,32 @@ class Result:
         return pd.read_csv(self.dir / "metrics.csv")
 
 
-def write_result(run_dir: Path, figures: Mapping[str, Any]) -> Result:
+def finished(cfg: DictConfig) -> Result | None:
+    """The result of the run to be resumed, if it is asked for nothing more."""
+    run_dir = Path(cfg.resume or "").expanduser().absolute()
+    if not (cfg.resume and (run_dir / "result.json").exists()):
+        return None
+    result = Result.read(run_dir)
+    if not saved_config(run_dir).frames <= cfg.frames <= result.frames:
+        return None
+    notify(f"{run_dir} has finished its {result.frames:,} frames. Give more `frames` to go on.")
+    return result
+
+
+def provenance() -> dict[str, Any]:
+    """The code as it is now. Taken at the start, since it may be edited while a run trains."""
     installed = ((name, next(iter(metadata.distributions(name=name)), None)) for name in _PACKAGES)
     versions = {name: found.version for name, found in installed if found}
-    provenance = {
+    commit = _commit(Path.cwd()) or _commit(Path(__file__).parent)
+    return {
         "versions": {"python": platform.python_version(), **versions},
-        "git_commit": _commit(Path.cwd()) or _commit(Path(__file__).parent),
+        "git_commit": commit and commit.removesuffix("-dirty"),
+        "git_dirty": commit and commit.endswith("-dirty"),
     }
-    write_text(run_dir / "result.json", json.dumps({**figures, **provenance}, indent=2) + "\n")
+
+
+def write_result(run_dir: Path, summary: Mapping[str, Any]) -> Result:
+    write_text(run_dir / "result.json", json.dumps(summary, indent=2) + "\n")
     return Result.read(run_dir)
 
 
@@ -80,6 +102,7 @@ def draw_curve(path: Path, rows: Sequence[Mapping[str, str]], title: str) -> Non
     axes.set(xlabel="frames", ylabel="episode return")
     axes.set_title(title, parse_math=False)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
     with replacing(path) as file:
         figure.savefig(file, format="png", dpi=120)

@@ -15,21 +15,25 @@ from torchrl_ext.errors import UsageError, missing_extra, notify
 class Tracker:
     """The local logger, which adds nothing to the run's own files.
 
-    `run_id` is what a resumed run passes back, to go on with the same record.
+    `run_id` is what a run that resumes from `frames` passes back, to go on with the same record.
     """
 
-    def __init__(self, config: Mapping[str, Any], run_dir: Path, run_id: str | None) -> None:
+    def __init__(
+        self, config: Mapping[str, Any], run_dir: Path, run_id: str | None, frames: int
+    ) -> None:
         self.run_id = run_id
 
     def log(self, frames: int, metrics: Mapping[str, float]) -> None:
         pass
 
-    def close(self, succeeded: bool) -> None:
+    def close(self, error: BaseException | None) -> None:
         pass
 
 
 class _Wandb(Tracker):
-    def __init__(self, config: Mapping[str, Any], run_dir: Path, run_id: str | None) -> None:
+    def __init__(
+        self, config: Mapping[str, Any], run_dir: Path, run_id: str | None, frames: int
+    ) -> None:
         import wandb
 
         options = {"project": config["logger"]["project"], "name": run_dir.name, "dir": run_dir}
@@ -44,30 +48,33 @@ class _Wandb(Tracker):
     def log(self, frames: int, metrics: Mapping[str, float]) -> None:
         self._run.log({"frames": frames, **metrics})
 
-    def close(self, succeeded: bool) -> None:
-        self._run.finish(exit_code=0 if succeeded else 1)
+    def close(self, error: BaseException | None) -> None:
+        self._run.finish(exit_code=0 if error is None else 1)
 
 
 class _TensorBoard(Tracker):
-    def __init__(self, config: Mapping[str, Any], run_dir: Path, run_id: str | None) -> None:
-        self.run_id, self._writer = None, None
-        self._options = {"log_dir": str(run_dir / "tensorboard"), **config["logger"]["kwargs"]}
-
-    def log(self, frames: int, metrics: Mapping[str, float]) -> None:
+    def __init__(
+        self, config: Mapping[str, Any], run_dir: Path, run_id: str | None, frames: int
+    ) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
+        options = {"log_dir": str(run_dir / "tensorboard"), **config["logger"]["kwargs"]}
         # `purge_step` hides what a killed run logged after its last checkpoint.
-        self._writer = self._writer or SummaryWriter(purge_step=frames, **self._options)
+        self.run_id, self._writer = None, SummaryWriter(purge_step=frames + 1, **options)
+
+    def log(self, frames: int, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
             self._writer.add_scalar(name, value, frames)
+        self._writer.flush()
 
-    def close(self, succeeded: bool) -> None:
-        if self._writer is not None:
-            self._writer.close()
+    def close(self, error: BaseException | None) -> None:
+        self._writer.close()
 
 
 class _MLflow(Tracker):
-    def __init__(self, config: Mapping[str, Any], run_dir: Path, run_id: str | None) -> None:
+    def __init__(
+        self, config: Mapping[str, Any], run_dir: Path, run_id: str | None, frames: int
+    ) -> None:
         import mlflow
 
         logging.getLogger("alembic").setLevel(logging.WARNING)
@@ -79,6 +86,8 @@ class _MLflow(Tracker):
             run_id = self._client.create_run(experiment, run_name=run_dir.name).info.run_id
             settings = [mlflow.entities.Param(k, str(v)) for k, v in flatten(config).items()]
             self._client.log_batch(run_id, params=settings)
+        else:
+            self._client.update_run(run_id, status="RUNNING")
         self.run_id = run_id
 
     def log(self, frames: int, metrics: Mapping[str, float]) -> None:
@@ -86,8 +95,9 @@ class _MLflow(Tracker):
         rows = [self._mlflow.entities.Metric(k, v, now, frames) for k, v in metrics.items()]
         self._client.log_batch(self.run_id, metrics=rows)
 
-    def close(self, succeeded: bool) -> None:
-        self._client.set_terminated(self.run_id, "FINISHED" if succeeded else "FAILED")
+    def close(self, error: BaseException | None) -> None:
+        failure = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
+        self._client.set_terminated(self.run_id, "FINISHED" if error is None else failure)
 
 
 _TRACKERS = {"local": Tracker, "wandb": _Wandb, "tensorboard": _TensorBoard, "mlflow": _MLflow}
@@ -96,12 +106,14 @@ _TRACKERS = {"local": Tracker, "wandb": _Wandb, "tensorboard": _TensorBoard, "ml
 class GuardedTracker(Tracker):
     """The configured tracker. It must start, but after that no failure of it stops training."""
 
-    def __init__(self, config: Mapping[str, Any], run_dir: Path, run_id: str | None) -> None:
+    def __init__(
+        self, config: Mapping[str, Any], run_dir: Path, run_id: str | None, frames: int
+    ) -> None:
         self._name, self._failed = config["logger"]["name"], False
         if self._name in ("tensorboard", "mlflow") and not importlib.util.find_spec(self._name):
             raise missing_extra(f"logger={self._name}", self._name)
         try:
-            self._tracker = _TRACKERS[self._name](config, run_dir, run_id)
+            self._tracker = _TRACKERS[self._name](config, run_dir, run_id, frames)
         except Exception as error:
             raise UsageError(f"logger={self._name} could not start: {error}") from None
         self.run_id = self._tracker.run_id
@@ -109,8 +121,8 @@ class GuardedTracker(Tracker):
     def log(self, frames: int, metrics: Mapping[str, float]) -> None:
         self._attempt(self._tracker.log, frames, metrics)
 
-    def close(self, succeeded: bool) -> None:
-        self._attempt(self._tracker.close, succeeded)
+    def close(self, error: BaseException | None) -> None:
+        self._attempt(self._tracker.close, error)
 
     def _attempt(self, call: Any, *arguments: Any) -> None:
         try:

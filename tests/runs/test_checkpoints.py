@@ -1,0 +1,157 @@
+import random
+import shutil
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from run_tools import PPO, SAC, assert_same_run, leaves, rows, saved_frames, signalled_at
+
+import torchrl_ext as tx
+from torchrl_ext.training import checkpoints
+
+QUICK = settings(
+    derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+
+
+@pytest.fixture(scope="module")
+def sac_runs(tmp_path_factory):
+    """The same run, whole and stopped at frame 192, with checkpoints at 128 and 192."""
+    folder = tmp_path_factory.mktemp("sac")
+    run = (*SAC, "eval.every=0", "checkpoint.every=64")
+    tx.train(*run, f"out={folder / 'whole'}")
+    with signalled_at(192):
+        tx.train(*run, f"out={folder / 'stopped'}")
+    return folder
+
+
+@pytest.fixture
+def stopped(sac_runs):
+    return shutil.copytree(sac_runs / "stopped", Path("run")) / "checkpoints"
+
+
+def truncate(path):
+    path.write_bytes(path.read_bytes()[:-100])
+
+
+@pytest.mark.parametrize("damage", [truncate, lambda path: path.write_bytes(b"")])
+@pytest.mark.parametrize("name", ["192.pt", "replay/*-192.pt"])
+def test_a_damaged_file_falls_back_with_a_message(sac_runs, stopped, capsys, name, damage):
+    path = next(stopped.glob(name))
+    damage(path)
+    tx.train("sac", "resume=run")
+    assert f"{path} is missing or damaged. Using the checkpoint before" in capsys.readouterr().err
+    assert_same_run("run", sac_runs / "whole")
+    assert saved_frames("run") == [256, 192]
+
+
+def test_with_every_checkpoint_damaged_the_run_is_refused_and_kept(stopped):
+    logged = rows("run")
+    for path in stopped.glob("*.pt"):
+        truncate(path)
+    with pytest.raises(tx.UsageError, match="No earlier checkpoint is left"):
+        tx.train("sac", "resume=run")
+    assert (saved_frames("run"), rows("run")) == ([192, 128], logged)
+
+
+def test_a_newer_format_is_refused(stopped):
+    torch.save({"format": checkpoints.FORMAT + 1, "content": {}}, stopped / "192.pt")
+    for opening in (lambda: tx.train("sac", "resume=run"), lambda: tx.load("run")):
+        with pytest.raises(tx.UsageError, match="Upgrade torchrl-ext"):
+            opening()
+    assert saved_frames("run") == [192, 128]
+
+
+class Payload:
+    def __reduce__(self):
+        return open, ("payload-ran", "w")
+
+
+@pytest.mark.parametrize("name", ["192.pt", "replay/*-192.pt"])
+def test_a_pickled_call_never_runs(stopped, name):
+    path = next(stopped.glob(name))
+    torch.save({"format": 1, "content": Payload()}, path)
+    with pytest.raises(tx.UsageError, match="more than plain data"):
+        tx.load(path)
+    assert tx.train("sac", "resume=run").frames == 256
+    assert not Path("payload-ran").exists()
+
+
+def test_rotation_keeps_the_newest_and_the_best():
+    result = tx.train(*PPO, "eval.every=32", "checkpoint.every=32", "checkpoint.keep=3")
+    assert saved_frames(result.dir) == [256, 224, 192]
+    scores = result.metrics.set_index("frames").eval_return
+    best = {"score": scores.max(), "frames": scores[::-1].idxmax()}
+    assert result.summary["best"] == best
+    assert checkpoints.read(result.dir / "checkpoints/best.pt")["best"] == best
+
+
+def test_the_best_agent_outlives_rotation_and_resuming(train, monkeypatch):
+    scores = iter([1.0, 5.0, 2.0, 3.0])
+    evaluate = "torchrl_ext.training.evaluation.Evaluator.__call__"
+    monkeypatch.setattr(evaluate, lambda *_: {"eval_return": next(scores)})
+    train(*PPO, "frames=64", "eval.every=32", "checkpoint.keep=1", "out=run")
+    second = leaves(tx.load("run").policy.state_dict())
+    result = tx.train("ppo", "resume=run", "frames=128")
+    assert result.summary["best"] == {"score": 5.0, "frames": 64}
+    assert saved_frames("run") == [128]
+    assert leaves(tx.load("run", "best").policy.state_dict()) == second
+    assert leaves(tx.load("run").policy.state_dict()) != second
+
+
+def test_replay_is_on_disk_once_and_only_while_it_is_needed(train):
+    def stored(result):
+        files = (result.dir / "checkpoints/replay").iterdir()
+        return sorted({tuple(map(int, file.stem.split("-")[-2:])) for file in files})
+
+    run = (*SAC, "checkpoint.every=32", "checkpoint.keep=3")
+    assert stored(train(*run, "buffer.size=1000")) == [(i, i + 32) for i in range(0, 256, 32)]
+    # The checkpoint at 192 needs the rows from 142 on.
+    assert stored(train(*run)) == [(i, i + 32) for i in range(128, 256, 32)]
+
+
+@settings(QUICK, max_examples=300)
+@given(st.floats(0, 1, exclude_max=True), st.integers(1, 255))
+def test_a_changed_byte_is_noticed_or_harmless(where, flipped):
+    path, content = Path("file.pt"), {"weights": torch.arange(20.0), "frames": 7}
+    checkpoints.write(path, content)
+    data = bytearray(path.read_bytes())
+    data[int(where * len(data))] ^= flipped
+    path.write_bytes(data)
+    try:
+        read = checkpoints.read(path)
+    except checkpoints.DamagedFileError:
+        return
+    assert leaves(read) == leaves(content)
+
+
+SIMPLE = st.none() | st.booleans() | st.integers(-(2**130), 2**130) | st.text()
+NESTED = st.recursive(
+    SIMPLE | st.binary() | st.floats(allow_nan=False),
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(SIMPLE, inner),
+    max_leaves=8,
+)
+
+
+@QUICK
+@given(NESTED)
+def test_built_in_values_come_back_unchanged(value):
+    checkpoints.write(Path("file.pt"), {"value": value})
+    assert checkpoints.read(Path("file.pt")) == {"value": value}
+
+
+def test_arrays_and_generators_come_back_unchanged():
+    arrays = [np.arange(6, dtype=kind).reshape(2, 3).T[::-1] for kind in ("u1", "u8", "f8", "i2")]
+    kinds = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox)
+    generators = [random.Random(1), *(np.random.Generator(kind(1)) for kind in kinds)]
+    content = {"arrays": arrays, "generators": generators, "recent": deque([np.float32(2)], 3)}
+    checkpoints.write(Path("file.pt"), content)
+    read = checkpoints.read(Path("file.pt"))
+    for array, saved in zip(arrays, read["arrays"], strict=True):
+        np.testing.assert_array_equal(saved, array, strict=True)
+    assert [g.random() for g in read["generators"]] == [g.random() for g in generators]
+    assert (read["recent"].maxlen, repr(read["recent"][0])) == (3, repr(np.float32(2)))

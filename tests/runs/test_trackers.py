@@ -1,0 +1,119 @@
+"""Each tracker's real client, writing locally, and read back."""
+
+import importlib.util
+import json
+from pathlib import Path
+
+import pytest
+from run_tools import PPO, assert_same_run, command, signalled_at
+
+import torchrl_ext as tx
+
+RUN = (*PPO, "frames=128", "log_every=32", "eval.every=64", "checkpoint.every=64")
+
+
+def logged(result, name):
+    column = result.metrics.set_index("frames")[name].dropna()
+    return pytest.approx(column.to_dict())
+
+
+@pytest.fixture(scope="module")
+def _wandb(tmp_path_factory):
+    import wandb
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+            patch.setenv(name, str(tmp_path_factory.mktemp("wandb")))
+        yield
+        wandb.teardown()
+
+
+def wandb_records(folder):
+    from wandb.proto.wandb_internal_pb2 import Record
+    from wandb.sdk.internal.datastore import DataStore
+
+    found = {"run": [], "history": [], "metric": [], "exit": []}
+    for file in sorted(Path(folder).glob("wandb/offline-run-*/*.wandb")):
+        store = DataStore()
+        store.open_for_scan(str(file))
+        while data := store.scan_data():
+            record = Record.FromString(data)
+            if (kind := record.WhichOneof("record_type")) in found:
+                found[kind].append(getattr(record, kind))
+        store.close()
+    return found
+
+
+def values(items):
+    return {item.key or item.nested_key[0]: json.loads(item.value_json) for item in items}
+
+
+@pytest.mark.usefixtures("_wandb")
+def test_each_job_of_a_sweep_is_a_wandb_run_of_its_own():
+    jobs = ("env.id=run_probes:Spoiled", "env.kwargs={after: 20}", "env.kwargs.what=a,error,b")
+    assert command("train", *RUN, "-m", *jobs, "logger=wandb", "logger.project=lab", "out=s") == 1
+    ids = set()
+    for what, exit_code in (("a", 0), ("error", 1), ("b", 0)):
+        records = wandb_records(f"s/env.kwargs.what={what}")
+        (run,) = records["run"]
+        ids.add(run.run_id)
+        assert (run.project, values(run.config.update)["env"]["kwargs"]["what"]) == ("lab", what)
+        assert [end.exit_code for end in records["exit"]] == [exit_code]
+        assert ("*", "frames") in [(m.glob_name, m.step_metric) for m in records["metric"]]
+    assert len(ids) == 3
+
+
+@pytest.mark.usefixtures("_wandb")
+def test_wandb_gets_every_row_under_one_id_and_changes_nothing():
+    with signalled_at(96):
+        tx.train(*RUN, "logger=wandb", "out=run")
+    result = tx.train("ppo", "resume=run")
+    records = wandb_records("run")
+    assert len({run.run_id for run in records["run"]}) == 1
+    history = [values(row.item) for row in records["history"]]
+    assert {row["frames"]: row["loss_critic"] for row in history} == logged(result, "loss_critic")
+    assert_same_run("run", tx.train(*RUN).dir)
+
+
+def test_tensorboard_shows_each_row_once_after_a_crash(monkeypatch):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    crashing = ("env.id=run_probes:Spoiled", "env.kwargs={after: 50, what: error}")
+    with pytest.raises(ZeroDivisionError):
+        tx.train(*RUN, *crashing, "logger=tensorboard", "out=run")
+    monkeypatch.setenv("MENDED", "1")
+    result = tx.train("ppo", "resume=run")
+    board = events.EventAccumulator("run/tensorboard").Reload()
+    assert [event.step for event in board.Scalars("loss_critic")] == [32, 64, 96, 128]
+    for name in ("loss_critic", "eval_return"):
+        assert {event.step: event.value for event in board.Scalars(name)} == logged(result, name)
+
+
+def test_mlflow_keeps_one_run_across_a_stop(tmp_path):
+    mlflow = pytest.importorskip("mlflow")
+    store = f"sqlite:///{tmp_path}/store.db"
+    with signalled_at(96):
+        tx.train(*RUN, "logger=mlflow", f"logger.kwargs.tracking_uri='{store}'", "out=run")
+    client = mlflow.MlflowClient(store)
+    experiment = [client.get_experiment_by_name("torchrl-ext").experiment_id]
+    assert [run.info.status for run in client.search_runs(experiment)] == ["KILLED"]
+    result = tx.train("ppo", "resume=run")
+    (run,) = client.search_runs(experiment)
+    assert (run.info.status, run.data.params["env.id"]) == ("FINISHED", "CartPole-v1")
+    history = client.get_metric_history(run.info.run_id, "eval_return")
+    assert {point.step: point.value for point in history} == logged(result, "eval_return")
+    assert_same_run("run", tx.train(*RUN).dir)
+
+
+def test_a_tracker_that_fails_midway_costs_one_line(monkeypatch, capsys):
+    monkeypatch.setattr("torchrl_ext.training.trackers.Tracker.log", lambda *_: 1 / 0)
+    assert list(tx.train(*RUN).metrics.frames) == [32, 64, 96, 128]
+    assert capsys.readouterr().err.count("metrics.csv still gets every row") == 1
+
+
+@pytest.mark.parametrize("name", ["tensorboard", "mlflow"])
+def test_a_missing_extra_names_its_install_command(monkeypatch, name):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda n, *a: n != name and find(n, *a))
+    with pytest.raises(tx.UsageError, match=rf"pip install .*\[{name}\]"):
+        tx.train(*RUN, f"logger={name}")
+    assert list(Path().iterdir()) == []

@@ -1,0 +1,222 @@
+import contextlib
+import fcntl
+import os
+import pty
+import re
+import struct
+import subprocess
+import sys
+import termios
+from pathlib import Path
+
+import pytest
+from omegaconf import OmegaConf
+from run_tools import PPO, ROOT, TRAIN, assert_same_run, command, contents, run, signalled_at
+
+import torchrl_ext as tx
+from torchrl_ext.launch import launch
+
+TINY = (*PPO, "frames=64", "eval.every=0", "checkpoint.every=0")
+
+
+def jobs(folder):
+    return sorted(path.name for path in Path(folder).iterdir() if path.is_dir())
+
+
+def test_a_script_runs_a_variant_by_its_config_name():
+    script = (sys.executable, ROOT / "sota/ppo.py", "--config-name", "mappo")
+    ended = run(*script, *TINY[1:], "out=run")
+    assert ended.returncode == 0, ended.stderr
+    assert re.fullmatch(
+        r"eval_return \S+ after 64 frames in \d+ s\. Saved in .*run\n", ended.stdout
+    )
+    saved = OmegaConf.load("run/config.yaml")
+    assert (saved.recipe, saved.critic.centralized, saved.env.suite) == ("mappo", True, "vmas")
+    assert [path.name for path in Path().iterdir()] == ["run"]
+
+
+def test_a_terminal_gets_a_progress_bar_with_returns_and_speed():
+    reader, terminal = pty.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 120, 0, 0))
+    shown = b""
+    with subprocess.Popen([*TRAIN, *PPO, "progress=true"], stderr=terminal) as process:
+        os.close(terminal)
+        with contextlib.suppress(OSError):
+            while text := os.read(reader, 4096):
+                shown += text
+    os.close(reader)
+    assert process.returncode == 0
+    assert shown.count(b"\n") == 1
+    bar = r"ppo on CartPole-v1: 100%.* 256/256 .* frames/s, .*return=[\d.]+"
+    assert re.search(bar, shown.decode().split("\r")[-2])
+
+
+def test_without_a_terminal_each_evaluation_prints_a_line(capsys):
+    assert command("train", *TINY, "progress=true", "eval.every=32") == 0
+    lines = capsys.readouterr().err.splitlines()
+    assert [re.fullmatch(r"(\d+) frames in .*eval [\d.]+", line)[1] for line in lines] == [
+        "32",
+        "64",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [
+        ("--help", "train a recipe"),
+        ("train --help", "usage: torchrl-ext train RECIPE"),
+        ("train ppo --help", "  logger: local, mlflow, tensorboard, wandb"),
+        ("train sac -h seed=7", "seed: 7"),
+        ("train ppo --cfg job --resolve frames=1e3", "frames: 1000\n"),
+        ("train --cfg job mappo", "centralized: true"),
+        ("train ppo --cfg hydra", "BasicSweeper"),
+        ("train mappo --info defaults-tree", "ippo"),
+        ("list", "mappo"),
+    ],
+)
+def test_showing_trains_nothing(capsys, arguments, shown):
+    assert command(*arguments.split()) == 0
+    assert shown in capsys.readouterr().out
+    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("trian ppo", "Did you mean 'train'?"),
+        ("train", "Name a recipe"),
+        ("train seed=1", "Name a recipe"),
+        ("train ppo +epoch=3 out=a/b", "Did you mean 'epochs'?"),
+        ("train ppo env.id=CartPol-v1 out=a/b", "CartPole"),
+        ("train ppo batch_size=5000 out=a/b", "batch_size=5000"),
+        ("train ppo eval.metric=eval_retrun", "Did you mean 'eval_return'?"),
+        ("train ppo collector=process collector.workers=3 out=a/b", "collector.workers=3"),
+        ("train ppo model.id=mpl", "Did you mean 'mlp'?"),
+        ("train ppo imports=no_such_module", "no_such_module"),
+        ("train ppo device=cuda:99", "device=cuda:99"),
+        ("train sac env.id=CartPole-v1", "Discrete"),
+        ("train ppo -m seed=0,1 epoch=3", "Did you mean 'epochs'?"),
+        ("train ppo -m model=mlp,gur", "Did you mean 'gru'?"),
+        ("train ppo -m gamma=0.9,9.9", "gamma must be"),
+        ("train ppo -m seed=range(0)", "has no values"),
+        ("train ppo -m hydra/sweeper=none", "hydra/sweeper"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_and_leaves_nothing(capsys, arguments, message):
+    assert command(*arguments.split()) == 1
+    error = capsys.readouterr().err
+    assert error.startswith("Error: ")
+    assert message in error
+    assert len(error.splitlines()) <= 3
+    assert list(Path().iterdir()) == []
+
+
+def test_an_error_in_the_users_env_keeps_its_traceback():
+    with pytest.raises(ZeroDivisionError, match="the reactor melted") as error:
+        command("train", *TINY, "env.id=run_probes:Spoiled", "env.kwargs.what=error")
+    assert error.traceback[-1].path.name == "run_probes.py"
+
+
+def test_a_sweep_has_a_folder_for_each_job_and_each_equals_a_single_run():
+    assert command("train", *TINY, "-m", "seed=0,1", "optim.lr=1e-3,3e-4", "out=é 1,2") == 0
+    assert jobs("é 1,2") == [f"optim.lr={lr},seed={s}" for lr in (0.0003, 0.001) for s in (0, 1)]
+    alone = tx.train(*TINY, "seed=1", "optim.lr=3e-4")
+    assert_same_run("é 1,2/optim.lr=0.0003,seed=1", alone.dir)
+    assert tx.train("ppo", "resume=é 1,2/optim.lr=0.001,seed=0", "frames=96").frames == 96
+
+
+def test_a_sweep_over_lists_schedules_and_groups_gets_a_new_folder():
+    swept = ("model.hidden=[4],[4,4]", "clip_epsilon=choice({start:0.2,end:0})", "env=glob(gy*)")
+    assert command("train", "-m", *TINY, *swept) == 0
+    saved = [OmegaConf.load(path) for path in Path("runs").glob("ppo-sweep-*/*/config.yaml")]
+    assert sorted(list(cfg.model.hidden) for cfg in saved) == [[4], [4, 4]]
+    assert [cfg.clip_epsilon for cfg in saved] == [{"start": 0.2, "end": 0}] * 2
+
+
+def test_a_sweep_written_in_a_config_needs_no_flag():
+    sweep = "hydra:\n  mode: MULTIRUN\n  sweeper:\n    params:\n      seed: 3,4\n"
+    Path("study.yaml").write_text(f"defaults: [ppo, _self_]\n{sweep}")
+    assert command("train", "study", "--config-dir", ".", *TINY[1:], "out=study") == 0
+    assert [tx.Result.read(f"study/{job}").summary["seed"] for job in jobs("study")] == [3, 4]
+
+
+def test_a_sweep_run_again_resumes_skips_and_refuses_changes(capsys):
+    sweep = (*TINY, "-m", "out=sweep")
+    with signalled_at(32):
+        launch(None, [*sweep, "seed=0,1"])
+    assert jobs("sweep") == ["seed=0"]
+    assert command("train", *sweep, "seed=0,1") == 0
+    assert "Going on from frame 32 to 64" in capsys.readouterr().err
+
+    finished = contents("sweep/seed=0")
+    assert command("train", *sweep, "seed=range(3)") == 0
+    assert jobs("sweep") == ["seed=0", "seed=1", "seed=2"]
+    assert command("train", *sweep, "seed=0,1", "gamma=0.5") == 1
+    assert "gamma was 0.99, not 0.5" in capsys.readouterr().err
+    assert contents("sweep/seed=0") == finished
+
+    for arguments, message in [
+        (("out=sweep",), "already holds a sweep"),
+        (("resume=sweep",), "run it again with the same `out`"),
+        (("-m", "seed=0,1", "out=sweep/seed=0"), "already holds config.yaml"),
+    ]:
+        assert command("train", *TINY, *arguments) == 1
+        assert message in capsys.readouterr().err
+
+
+def test_failing_jobs_are_reported_and_the_others_still_run(capsys):
+    env = ("env.id=run_probes:Spoiled", "env.kwargs.what=error,reward,nothing")
+    assert command("train", *TINY, "-m", *env, "out=sweep") == 1
+    errors = capsys.readouterr().err
+    assert re.search(r"what=error failed: \nTraceback.*run_probes.py.*melted", errors, re.S)
+    assert "what=reward failed: Copy 0 of the env gave nan" in errors
+    assert tx.Result.read("sweep/env.kwargs.what=nothing").frames == 64
+
+
+OWN_SCRIPT = '''
+"""PPO that writes down its motto."""
+from pathlib import Path
+
+import torchrl_ext as tx
+from torchrl_ext.sota.ppo import train as ppo
+
+
+@tx.recipe("mine")
+def train(cfg, run):
+    ppo.function(cfg, run)
+    Path(run.dir, "motto").write_text(cfg.motto)
+
+
+if __name__ == "__main__":
+    train.main()
+'''
+
+
+def test_a_script_of_ones_own_trains_sweeps_and_resumes(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("lab").mkdir()
+    Path("lab/my_algorithm.py").write_text(OWN_SCRIPT)
+    Path("lab/mine.yaml").write_text("defaults: [ppo, _self_]\nscript: my_algorithm\nmotto: go\n")
+    ended = run(sys.executable, "lab/my_algorithm.py", *TINY[1:], "-m", "motto=a,b", "out=sweep")
+    assert ended.returncode == 0, ended.stderr
+    assert [Path("sweep", job, "motto").read_text() for job in jobs("sweep")] == ["a", "b"]
+
+    assert command("train", "mine", "--config-dir=lab", "resume=sweep/motto=b", "frames=96") == 0
+    result = tx.train(sys.modules["my_algorithm"].train, "resume=sweep/motto=b", "frames=128")
+    assert (result.frames, (result.dir / "motto").read_text()) == (128, "b")
+
+
+def test_a_recipe_needs_no_file_if_it_uses_a_shipped_config():
+    from torchrl_ext.sota import ppo
+
+    seen = []
+
+    @tx.recipe("ppo")
+    def mine(cfg, run):
+        seen.append(cfg.frames)
+        ppo.train.function(cfg, run)
+
+    assert_same_run(tx.train(mine, *TINY[1:]).dir, tx.train(ppo.train, *TINY[1:]).dir)
+    assert seen == [64]
+    with pytest.raises(tx.UsageError, match=r"must call run\.fit"):
+        tx.train(tx.recipe("ppo")(lambda cfg, run: None))
