@@ -70,7 +70,6 @@ def test_without_a_terminal_each_evaluation_prints_a_line(capsys):
         ("train ppo --cfg job --resolve frames=1e3", "frames: 1000\n"),
         ("train --cfg job mappo", "centralized: true"),
         ("train ppo --cfg hydra", "BasicSweeper"),
-        ("train mappo --info defaults-tree", "ippo"),
         ("list", "mappo"),
     ],
 )
@@ -78,6 +77,10 @@ def test_showing_trains_nothing(capsys, arguments, shown):
     assert command(*arguments.split()) == 0
     assert shown in capsys.readouterr().out
     assert list(Path().iterdir()) == []
+
+
+def test_info_shows_which_files_make_a_recipe():
+    assert " ippo:" in run(*TRAIN, "mappo", "--info", "defaults-tree", check=True).stdout
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,8 @@ from torchrl_ext.errors import NonFiniteError, UsageError
 from torchrl_ext.registry import register_env, register_model
 
 if TYPE_CHECKING:
-    from torchrl_ext.recipes import recipe, train
+    from torchrl_ext.launch import recipe
+    from torchrl_ext.recipes import train
     from torchrl_ext.training.agent import Agent, load
     from torchrl_ext.training.result import Result
 
@@ -27,7 +28,7 @@ __all__ = [
 
 # Importing torch takes seconds, which `torchrl-ext list` should not wait for.
 _LAZY = {
-    "recipe": "recipes",
+    "recipe": "launch",
     "train": "recipes",
     "Agent": "training.agent",
     "load": "training.agent",

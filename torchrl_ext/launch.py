@@ -6,8 +6,9 @@ import argparse
 import functools
 import hashlib
 import re
+import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hydra._internal.hydra import Hydra
@@ -21,10 +22,24 @@ from torchrl_ext.config.folders import new_folder, refuse_taken
 from torchrl_ext.config.keys import settings
 from torchrl_ext.config.loader import Loader, explained
 from torchrl_ext.config.resume import saved_config
-from torchrl_ext.errors import UsageError, notify
-from torchrl_ext.recipes import Recipe, Target
+from torchrl_ext.errors import UsageError, exit_on_mistake, notify
+from torchrl_ext.recipes import Function, Recipe, Target
 
 _LONGEST_JOB_NAME = 120
+
+
+class Script(Recipe):
+    def main(self) -> None:
+        """Run with the command line's overrides."""
+        with exit_on_mistake():
+            launch(self, sys.argv[1:])
+
+
+def recipe(name: str) -> Callable[[Function], Script]:
+    """Make `function(cfg, run)` a recipe whose config is `name`.yaml."""
+    if not isinstance(name, str):
+        raise UsageError('Give the recipe the name of its config: @recipe("name").')
+    return lambda function: Script(name, function)
 
 
 def launch(own: Recipe | None, argv: Sequence[str]) -> None:

@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 
 from torchrl_ext import registry
 from torchrl_ext.config import compose
-from torchrl_ext.errors import UsageError, exit_on_mistake
+from torchrl_ext.errors import UsageError
 
 if TYPE_CHECKING:
     from torchrl_ext.training import Run
@@ -41,20 +41,6 @@ class Recipe:
         from torchrl_ext.training.result import finished
 
         return finished(cfg) or Run.execute(self.function, cfg)
-
-    def main(self) -> None:
-        """Run as a Hydra script."""
-        from torchrl_ext.launch import launch
-
-        with exit_on_mistake():
-            launch(self, sys.argv[1:])
-
-
-def recipe(name: str) -> Callable[[Function], Recipe]:
-    """Make `function(cfg, run)` a recipe whose config is `name`.yaml."""
-    if not isinstance(name, str):
-        raise UsageError('Give the recipe the name of its config: @recipe("name").')
-    return lambda function: Recipe(name, function)
 
 
 def train(recipe: str | Recipe, *overrides: str, config_dir: Path | str | None = None) -> Result:

@@ -55,9 +55,12 @@ def test_a_run_stopped_twice_and_finished_in_a_new_process_equals_an_unbroken_on
         assert split.metrics.seconds.is_monotonic_increasing
 
 
-@pytest.mark.parametrize("name", SMALL_RUNS)
+EXTENDED = SMALL_RUNS | {"replay with room": (*SMALL_RUNS["rainbow"], "buffer.size=10000")}
+
+
+@pytest.mark.parametrize("name", EXTENDED)
 def test_a_run_extended_twice_equals_one_of_that_length(train, name):
-    recipe, *settings = (*SMALL_RUNS[name], "optim.lr=1e-3")
+    recipe, *settings = (*EXTENDED[name], "optim.lr=1e-3")
     train(recipe, *settings, "out=whole")
     train(recipe, *settings, "frames=96", "out=split")
     train(recipe, "resume=split", "frames=160")

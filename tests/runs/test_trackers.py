@@ -2,6 +2,8 @@
 
 import importlib.util
 import json
+import struct
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -28,19 +30,29 @@ def _wandb(tmp_path_factory):
         wandb.teardown()
 
 
+def log_entries(data, block=32_768):
+    """W&B keeps an offline run as a LevelDB log, and its Python package has no reader for it."""
+    position, entry = 7, b""
+    while position + 7 <= len(data):
+        if block - position % block < 7:
+            position += block - position % block
+            continue
+        _, length, kind = struct.unpack_from("<IHB", data, position)
+        position += 7 + length
+        entry += data[position - length : position]
+        if kind in (1, 4):  # a whole entry, or its last part
+            yield entry
+            entry = b""
+
+
 def wandb_records(folder):
     from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
 
-    found = {"run": [], "history": [], "metric": [], "exit": []}
+    found = defaultdict(list)
     for file in sorted(Path(folder).glob("wandb/offline-run-*/*.wandb")):
-        store = DataStore()
-        store.open_for_scan(str(file))
-        while data := store.scan_data():
-            record = Record.FromString(data)
-            if (kind := record.WhichOneof("record_type")) in found:
-                found[kind].append(getattr(record, kind))
-        store.close()
+        for record in map(Record.FromString, log_entries(file.read_bytes())):
+            kind = record.WhichOneof("record_type")
+            found[kind].append(getattr(record, kind))
     return found
 
 

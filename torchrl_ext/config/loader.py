@@ -86,8 +86,8 @@ class Loader:
         return self.hydra.get_group_options(group, ObjectType.CONFIG)
 
     def groups(self) -> list[str]:
-        """Folders of configs, leaving out runs and whatever else lies beside a user's own."""
-        names = set(self.hydra.list_groups("")) - {"hydra", *FOLDER_KEYS}
+        """Those that users choose from."""
+        names = set(self.hydra.list_groups("")) - {"hydra", "script", "shared", *FOLDER_KEYS}
         return sorted(name for name in names if self.options(name))
 
     def is_choice(self, override: Override) -> bool:

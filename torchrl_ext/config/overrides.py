@@ -31,7 +31,7 @@ def parse(overrides: Iterable[str], loader: ConfigLoader) -> list[Override]:
         is_path = key.lstrip("+") in FOLDER_KEYS and value not in ("", "null")
         needs_quotes = is_path and value[0] not in "'\""
         try:
-            parsed.append(parser.parse_override(f"{key}={quoted(value)}" if needs_quotes else line))
+            parsed += parser.parse_overrides([f"{key}={quoted(value)}" if needs_quotes else line])
         except HydraException as error:
             raise UsageError(
                 f"Cannot read the override '{line}' ({str(error).splitlines()[0]}). Write "

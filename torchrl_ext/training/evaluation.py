@@ -101,6 +101,7 @@ class Evaluator:
             episodes = self._env.episodes
             limits = [limit for limit in (self._max_steps, episodes.max_steps) if limit]
             self._capped_by_default = not (limits or episodes.simulator.time_limit)
+            episodes.ends_on_life_loss = False
             episodes.max_steps = min(limits, default=None)
             if self._capped_by_default:
                 episodes.max_steps = _CAP_WITHOUT_TIME_LIMIT
