@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[1]
 QUIET = ("device=cpu", "progress=false", "eval.episodes=2", "eval.max_steps=20")
 _ON_POLICY = ("frames=256", "env.num_envs=2", "rollout_steps=16", "batch_size=16", "epochs=2")
 _OFF_POLICY = ("frames=256", "warmup_frames=40", "batch_size=8", "buffer.size=50")
+_PIXELS = ("env.id=probes:Corner", "env.num_envs=2")
 _FEW_UPDATES = ("updates_per_frame=0.125", "target_every=32", "actor.atoms=3")
 # Each round of the on-policy runs is 32 frames. SAC's replay wraps five times.
 PPO = ("ppo", *QUIET, *_ON_POLICY, "model.hidden=[8]")
@@ -30,7 +31,7 @@ SMALL_RUNS = {
     "ppo": PPO,
     "gru": (*PPO, "model=gru", "model.memory_size=8", "model.sequence_length=8"),
     "sac": SAC,
-    "rainbow": ("rainbow", *SAC[1:], "env.id=probes:Corner", "buffer.beta=0.5", *_FEW_UPDATES),
+    "rainbow": ("rainbow", *SAC[1:], *_PIXELS, "buffer.beta=0.5", *_FEW_UPDATES),
     "mappo": ("mappo", *PPO[1:], "env.max_steps=12"),
 }
 TRAIN = (sys.executable, "-m", "torchrl_ext", "train")

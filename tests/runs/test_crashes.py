@@ -142,12 +142,12 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-@pytest.mark.parametrize(("size", "log_every", "file"), [(12_000, 32, ".pt"), (5000, 1, ".csv")])
-def test_a_full_disk_is_named_and_the_run_resumes(capsys, size, log_every, file):
+@pytest.mark.parametrize(("log_every", "file"), [(32, ".pt"), (1, "metrics.csv")])
+def test_a_full_disk_is_named_and_the_run_resumes(capsys, log_every, file):
     settings = (*SAC, *EVERY, f"log_every={log_every}")
     whole = tx.train(*settings)
     tx.train(*settings, "frames=64", "out=run")
-    with files_limited_to(size):
+    with files_limited_to(Path("run/metrics.csv").stat().st_size + 3000):
         assert command("train", "sac", "resume=run", "frames=256") == 1
     error = capsys.readouterr().err.splitlines()[-1]
     assert error.startswith("Error: Could not write")

@@ -55,7 +55,9 @@ def test_a_run_stopped_twice_and_finished_in_a_new_process_equals_an_unbroken_on
         assert split.metrics.seconds.is_monotonic_increasing
 
 
-EXTENDED = SMALL_RUNS | {"replay with room": (*SMALL_RUNS["rainbow"], "buffer.size=10000")}
+EXTENDED = SMALL_RUNS | {
+    "replay with room": (*SMALL_RUNS["rainbow"], "buffer.size=10000", "env.num_envs=1")
+}
 
 
 @pytest.mark.parametrize("name", EXTENDED)

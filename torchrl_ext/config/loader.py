@@ -110,7 +110,7 @@ class Loader:
         with explained():
             lines = [str(override.input_line) for override in overrides]
             cfg = self.hydra.load_configuration(recipe, lines, RunMode.RUN)
-        OmegaConf.set_struct(cfg, None)  # type: ignore[arg-type]
+        OmegaConf.set_struct(cfg, None)
         del cfg["hydra"]
         return cfg
 

@@ -36,8 +36,8 @@ class Result:
     @classmethod
     def read(cls, run_dir: Path | str) -> Result:
         summary = json.loads(Path(run_dir, "result.json").read_text(encoding="utf-8"))
-        figures = (summary[name] for name in ("eval_return", "frames", "seconds"))
-        return cls(Path(run_dir), *figures, summary)
+        figures = {name: summary[name] for name in ("eval_return", "frames", "seconds")}
+        return cls(Path(run_dir), summary=summary, **figures)
 
     @property
     def metrics(self) -> pd.DataFrame:
