@@ -94,7 +94,7 @@ def test_without_memory_the_cue_is_lost(train):
     [
         ("ppo", ("model=cnn", "frames=1000", "optim.lr=2e-3")),
         ("dqn", ("model=impala", "model.kwargs.widths=[4]", "frames=400", "optim.lr=2e-3")),
-        ("sac", ("frames=300", "optim.lr=2e-3", "loss.alpha_init=0.05")),
+        ("sac", ("frames=400", "optim.lr=1e-3", "loss.alpha_init=0.05")),
     ],
 )
 def test_learns_from_pixels(train, recipe, settings):

@@ -87,8 +87,10 @@ class Group:
 
     @classmethod
     def rebuild(cls, description: dict[str, Any]) -> Group:
-        names = ("observation_space", "action_space")
-        return cls(**description | {name: spaces.rebuild(description[name]) for name in names})
+        fields = dict(description)
+        for name in ("observation_space", "action_space"):
+            fields[name] = spaces.rebuild(fields[name])
+        return cls(**fields)
 
 
 def groups_of(env: EnvBase, device: torch.device | str = "cpu") -> list[Group]:
