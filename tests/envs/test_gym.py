@@ -174,3 +174,9 @@ def test_state_behind_a_function_is_not_taken_for_saved():
     stepper = stepper_for(make_env("closure"))
     stepper.reset()
     assert stepper.state_dict() is None
+
+
+@pytest.mark.parametrize("recipe", ["dqn", "discrete_sac"])
+def test_no_illegal_action_in_warm_up_or_off_policy_exploration(train, recipe):
+    sizes = ("frames=64", "warmup_frames=48", "batch_size=4", "model.hidden=[8]")
+    assert train(recipe, "env.id=env_probes:Masked", *sizes).eval_return == 5
