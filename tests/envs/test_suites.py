@@ -131,7 +131,8 @@ def test_a_suite_s_env_passes_the_check(suite, name):
 
 @pytest.mark.slow
 def test_every_dm_control_task_steps():
-    for name in registry.import_suite("dm_control").ids():
+    needs_opengl = {"quadruped-escape"}
+    for name in sorted(set(registry.import_suite("dm_control").ids()) - needs_opengl):
         ((_, after),) = play(make_env({"suite": "dm_control", "id": name}), 1)
         assert np.isfinite(after["reward",]).all()
 

@@ -59,14 +59,12 @@ class EnvPoolSimulator(Simulator):
                 raise UsageError(f"Set {_REPLACED[name]} instead of env.kwargs.{name}.")
             if name not in known | {"render_width", "render_height"}:
                 raise unknown("argument in env.kwargs:", name, known - set(_REPLACED))
-        self._make = functools.partial(envpool.make_gymnasium, env_id, num_envs=num_envs, **options)
+        self._make = functools.partial(_make_pool, env_id, num_envs=num_envs, **options)
         self._pool = self._make()
         self._seed: int | None = None
         limit = self._pool.config["max_episode_steps"]
         self.time_limit = limit if limit < _NO_LIMIT else None
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*precision lowered")
-            observed, acted = _mended(self._pool.observation_space), self._pool.action_space
+        observed, acted = _mended(self._pool.observation_space), self._pool.action_space
         if self._pool.config["max_num_players"] > 1 or isinstance(acted, spaces.Dict):
             raise UsageError(f"env=envpool serves one player with one action, unlike {env_id}.")
         rest = without_mask(observed, acted)
@@ -101,6 +99,14 @@ class EnvPoolSimulator(Simulator):
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _make_pool(env_id: str, **options: Any) -> Any:
+    pool = envpool.make_gymnasium(env_id, **options)
+    with warnings.catch_warnings():  # It builds its spaces at their first use, with a warning.
+        warnings.filterwarnings("ignore", ".*precision lowered")
+        _ = pool.observation_space, pool.action_space
+    return pool
 
 
 def _mended(space: spaces.Space[Any]) -> spaces.Space[Any]:
