@@ -130,10 +130,10 @@ def test_a_sweep_has_a_folder_for_each_job_and_each_equals_a_single_run():
 
 def test_a_sweep_over_lists_schedules_and_groups_gets_a_new_folder():
     swept = ("model.hidden=[4],[4,4]", "clip_epsilon=choice({start:0.2,end:0})", "env=glob(gy*)")
-    assert command("train", "-m", *TINY, *swept) == 0
+    assert command("train", "-m", *TINY, *swept, "clip_epsilon.over=0.5") == 0
     saved = [OmegaConf.load(path) for path in Path("runs").glob("ppo-sweep-*/*/config.yaml")]
     assert sorted(list(cfg.model.hidden) for cfg in saved) == [[4], [4, 4]]
-    assert [cfg.clip_epsilon for cfg in saved] == [{"start": 0.2, "end": 0}] * 2
+    assert [cfg.clip_epsilon for cfg in saved] == [{"start": 0.2, "end": 0, "over": 0.5}] * 2
 
 
 def test_a_sweep_written_in_a_config_needs_no_flag():
@@ -141,6 +141,13 @@ def test_a_sweep_written_in_a_config_needs_no_flag():
     Path("study.yaml").write_text(f"defaults: [ppo, _self_]\n{sweep}")
     assert command("train", "study", "--config-dir", ".", *TINY[1:], "out=study") == 0
     assert [tx.Result.read(f"study/{job}").summary["seed"] for job in jobs("study")] == [3, 4]
+    assert command("train", "study", "--config-dir", ".", *TINY[1:], "seed=7", "out=one") == 0
+    assert jobs("one") == ["seed=7"]
+
+
+def test_a_sweep_whose_jobs_are_all_refused_leaves_nothing():
+    assert command("train", "ppo", "-m", "seed=0,1", "env.id=CartPol-v1") == 1
+    assert list(Path().iterdir()) == []
 
 
 def test_a_sweep_run_again_resumes_skips_and_refuses_changes(capsys):

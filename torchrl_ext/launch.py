@@ -8,7 +8,7 @@ import hashlib
 import re
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from hydra._internal.hydra import Hydra
@@ -18,7 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from torchrl_ext.config import overrides as typed
-from torchrl_ext.config.folders import new_folder, refuse_taken
+from torchrl_ext.config.folders import SWEEP_FILE, made_for_use, new_folder, refuse_taken
 from torchrl_ext.config.keys import settings
 from torchrl_ext.config.loader import Loader, explained
 from torchrl_ext.config.resume import saved_config
@@ -57,7 +57,7 @@ def launch(own: Recipe | None, argv: Sequence[str]) -> None:
     loader = Loader(target.config_dir)
     overrides = typed.parse(args.overrides, loader.hydra)
     app = Hydra(target.name, loader.hydra)
-    for_hydra = _lines([o for o in overrides if o.is_hydra_override() or loader.is_choice(o)])
+    for_hydra = _lines(filter(loader.is_for_hydra, overrides))
 
     if args.help:
         groups = "".join(f"  {g}: {', '.join(loader.options(g))}\n" for g in loader.groups())
@@ -98,7 +98,7 @@ def _parser(own: Recipe | None) -> argparse.ArgumentParser:
     return parser
 
 
-def _lines(overrides: Sequence[Override]) -> list[str]:
+def _lines(overrides: Iterable[Override]) -> list[str]:
     return [str(override.input_line) for override in overrides]
 
 
@@ -124,18 +124,26 @@ def _sweep(target: Target, app: Hydra, overrides: list[Override], loader: Loader
     out = Path(first.out or new_folder(f"{target.name}-sweep")).expanduser().absolute()
     refuse_taken(out, by_sweep=True)
 
-    # Hydra gets what it must expand or compose. The jobs apply the other values themselves.
-    swept = [o.key_or_group for o in overrides if o.is_sweep_override()]
-    for_hydra, fixed = [f"hydra.sweep.dir={typed.quoted(out)}"], []
-    for override, line in zip(overrides, _lines(overrides), strict=True):
-        if override.is_hydra_override() or loader.is_choice(override):
-            for_hydra.append(line)
-        elif override.is_sweep_override():
-            for_hydra.append(f"++{line.lstrip('+')}")
-        else:
-            fixed.append(line)
+    # Hydra gets only what it must compose or expand, since `compose` takes values that it refuses.
+    lines = _lines(filter(loader.is_for_hydra, overrides))
     with explained():
-        app.multirun(target.name, functools.partial(_job, target, out, fixed, swept), for_hydra)
+        sweeper = app.compose_config(target.name, lines, RunMode.MULTIRUN).hydra.sweeper
+    varied = [_key(key) for key in sweeper.get("params") or ()]
+    for override in overrides:
+        if loader.is_for_hydra(override):
+            continue
+        if override.key_or_group in varied:
+            lines += _lines([override])
+        elif override.is_sweep_override():
+            lines.append(f"++{str(override.input_line).lstrip('+')}")
+    varied += [override.key_or_group for override in overrides if override.is_sweep_override()]
+    job = functools.partial(_job, target, out, firsts, varied)
+    with made_for_use(out, [SWEEP_FILE]), explained():
+        app.multirun(target.name, job, [*lines, f"hydra.sweep.dir={typed.quoted(out)}"])
+
+
+def _key(line: str) -> str:
+    return line.lstrip("+").partition("=")[0]
 
 
 def _values(override: Override) -> list[str]:
@@ -150,15 +158,15 @@ def _values(override: Override) -> list[str]:
     raise UsageError(f"{override.input_line} has no values.")
 
 
-def _job(target: Target, out: Path, fixed: list[str], swept: list[str], _: DictConfig) -> float:
-    """One job of a sweep, in a folder named by what the sweep varies."""
-    runtime = HydraConfig.get()
-    varied = {*swept, *(key.lstrip("+") for key in runtime.sweeper.get("params") or ())}
-    own = sorted(line.lstrip("+") for line in runtime.overrides.task)
-    label = ",".join(line for line in own if line.partition("=")[0] in varied) or "run"
+def _job(target: Target, out: Path, lines: list[str], varied: list[str], _: DictConfig) -> float:
+    """The typed `lines` with this job's values of the `varied` keys, which name its folder."""
+    own = {_key(line): line for line in HydraConfig.get().overrides.task if _key(line) in varied}
+    label = ",".join(sorted(line.lstrip("+") for line in own.values())) or "run"
+    untyped = [line for key, line in own.items() if key not in map(_key, lines)]
+    lines = [*untyped, *(own.get(_key(line), line) for line in lines)]
     folder = out / _folder_name(label)
     try:
-        cfg = target.configure(*fixed, *runtime.overrides.task, f"out={folder}")
+        cfg = target.configure(*lines, f"out={folder}")
         if (folder / "config.yaml").exists():
             _refuse_changed(folder, cfg)
             cfg.resume = str(folder)

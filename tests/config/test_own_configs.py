@@ -107,8 +107,9 @@ def test_a_config_that_cannot_be_found_says_how_to_name_it():
         compose("my configs/long.yaml")
 
 
-def test_a_script_of_ones_own_has_its_own_keys_and_keeps_the_checks_of_the_rest():
-    write("mine.yaml", RECIPE + "bonus: {start: 1, end: 0}\n")
+@pytest.mark.parametrize("naming", ["", "script: mine\n"])
+def test_a_script_of_ones_own_has_its_own_keys_and_keeps_the_checks_of_the_rest(naming):
+    write("mine.yaml", RECIPE + naming + "bonus: {start: 1, end: 0}\n")
     cfg = own("mine", "bonus=0.5", "+extra=1", "batch_size=1e2", script="mine")
     assert (cfg.script, cfg.bonus, cfg.extra, repr(cfg.batch_size)) == ("mine", 0.5, 1, "100")
     for override, message in [

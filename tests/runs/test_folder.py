@@ -75,7 +75,7 @@ def test_an_out_that_is_taken_is_refused_and_untouched(train):
     for out, message in [
         ("run", "go on with that run by resume="),
         ("run/notes", "is a file"),
-        ("run/notes/deeper", "Could not write"),
+        ("run/notes/deeper", "Could not make the folder"),
     ]:
         with pytest.raises(tx.UsageError, match=message):
             train(*PPO, f"out={out}")

@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from torchrl_ext.config import overrides as typed
 from torchrl_ext.config.keys import flatten, is_within, settings
-from torchrl_ext.config.loader import Loader, explained
+from torchrl_ext.config.loader import Loader, explained, recipe_names
 from torchrl_ext.config.resume import resumed
 from torchrl_ext.config.rules import check_values
 from torchrl_ext.errors import UsageError, unknown
@@ -33,7 +33,7 @@ def compose(
             raise UsageError(f"{override.input_line} has several values. Sweep over them with -m.")
         if override.key_or_group in ("hydra.run.dir", "hydra.sweep.dir"):
             raise UsageError(f"Choose the folder with out=, not with {override.key_or_group}=.")
-    for_hydra = [o for o in parsed if o.is_hydra_override() or loader.is_choice(o)]
+    for_hydra = list(filter(loader.is_for_hydra, parsed))
     plain = loader.load(recipe, for_hydra)
     cfg = copy.deepcopy(plain)
     for override in parsed:
@@ -44,7 +44,7 @@ def compose(
             typed.apply(override, cfg)
 
     extended = str(cfg.get("script"))
-    original = extended.removeprefix(_SHIPPED_SCRIPTS) if _is_shipped(extended) else "base"
+    original = _original_recipe(extended, loader.chosen.get("script"))
     if script and (_is_shipped(extended) or not cfg.get("script")):
         cfg.script = script
     if not cfg.get("script"):
@@ -66,6 +66,12 @@ def compose(
 
 def _is_shipped(script: str) -> bool:
     return script.startswith(_SHIPPED_SCRIPTS)
+
+
+def _original_recipe(script: str, chosen_script: str | None) -> str:
+    """The shipped recipe whose keys a config has: its script's, or else the one it extends."""
+    name = script.removeprefix(_SHIPPED_SCRIPTS) if _is_shipped(script) else chosen_script
+    return str(name) if name in recipe_names() else "base"
 
 
 @functools.cache

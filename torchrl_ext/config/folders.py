@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import secrets
 import shlex
 import time
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from torchrl_ext.errors import UsageError
@@ -34,3 +36,22 @@ def refuse_taken(folder: Path, by_sweep: bool = False) -> None:
             f"out={folder} already holds {taken[0]}. Choose another folder, or go on with that "
             f"run by {resume_hint(folder)}"
         )
+
+
+@contextlib.contextmanager
+def made_for_use(folder: Path, first_files: Collection[str]) -> Iterator[None]:
+    """Make the folder. If it is new and gets nothing beyond its `first_files`, remove it again."""
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Could not make the folder {folder}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # A parent that holds something else stays.
+            if made and all(file.name in first_files for file in folder.iterdir()):
+                for name in first_files:
+                    (folder / name).unlink(missing_ok=True)
+                for path in made:
+                    path.rmdir()

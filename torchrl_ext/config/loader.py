@@ -81,6 +81,7 @@ class Loader:
             SourcesRegistry.instance().register(_UserConfigs)
             search_path.prepend("user", f"user://{self._dir}")
         self.hydra = ConfigLoaderImpl(search_path)
+        self.chosen: dict[str, str | None] = {}  # each group's file, in the latest config
 
     def options(self, group: str) -> list[str]:
         return self.hydra.get_group_options(group, ObjectType.CONFIG)
@@ -90,17 +91,20 @@ class Loader:
         names = set(self.hydra.list_groups("")) - {"hydra", "script", "shared", *FOLDER_KEYS}
         return sorted(name for name in names if self.options(name))
 
-    def is_choice(self, override: Override) -> bool:
+    def is_for_hydra(self, override: Override) -> bool:
+        return override.is_hydra_override() or self._is_choice(override)
+
+    def _is_choice(self, override: Override) -> bool:
         """Whether it picks a file of a group, as `model=gru` does."""
         group = override.key_or_group
         is_mapping = not override.is_sweep_override() and isinstance(override.value(), dict)
         return not is_mapping and group not in FOLDER_KEYS and bool(self.options(group))
 
     def load(self, recipe: str, overrides: Sequence[Override] = ()) -> DictConfig:
-        """`overrides` are choices and Hydra's own settings."""
+        """Give it only the overrides that are for Hydra: its own settings, and choices."""
         if recipe not in (*recipe_names(self._dir), "base"):
             raise self._no_recipe(recipe)
-        for override in filter(self.is_choice, overrides):
+        for override in filter(self._is_choice, overrides):
             group, choice = override.key_or_group, override.value()
             for name in choice if isinstance(choice, list) else [choice]:
                 if name is not None and str(name) not in self.options(group):
@@ -110,6 +114,7 @@ class Loader:
         with explained():
             lines = [str(override.input_line) for override in overrides]
             cfg = self.hydra.load_configuration(recipe, lines, RunMode.RUN)
+        self.chosen = dict(cfg.hydra.runtime.choices)
         OmegaConf.set_struct(cfg, None)
         del cfg["hydra"]
         return cfg

@@ -9,7 +9,7 @@ from pathlib import Path
 import filelock
 from omegaconf import DictConfig, OmegaConf
 
-from torchrl_ext.config.folders import RUN_FILES, new_folder, refuse_taken
+from torchrl_ext.config.folders import RUN_FILES, made_for_use, new_folder, refuse_taken
 from torchrl_ext.errors import UsageError
 from torchrl_ext.training.files import naming_failures, write_text
 
@@ -26,30 +26,23 @@ def choose_folder(cfg: DictConfig) -> Path:
 @contextlib.contextmanager
 def claimed(folder: Path, cfg: DictConfig) -> Iterator[None]:
     """Hold the folder's lock. A new run that fails before it has logged leaves nothing behind."""
-    made = [path for path in (folder, *folder.parents) if not path.exists()]
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
-    with naming_failures(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UsageError(f"Another process is training in {folder}.") from None
     with contextlib.ExitStack() as cleanup:
-        cleanup.callback(lock.release)
+        cleanup.enter_context(made_for_use(folder, [".lock"]))
+        with naming_failures(folder):
+            try:
+                cleanup.enter_context(filelock.FileLock(folder / ".lock", blocking=False))
+            except filelock.Timeout:
+                raise UsageError(f"Another process is training in {folder}.") from None
         if not cfg.resume:
             refuse_taken(folder)
-            cleanup.callback(_remove_if_unused, folder, made)
+            cleanup.callback(_drop_config_if_unused, folder)
             write_config(folder, cfg)
         yield
 
 
-def _remove_if_unused(folder: Path, made: list[Path]) -> None:
-    if not any((folder / name).exists() for name in RUN_FILES if name != "config.yaml"):
-        with contextlib.suppress(OSError):  # A folder that holds something else stays.
-            (folder / "config.yaml").unlink(missing_ok=True)
-            (folder / ".lock").unlink()
-            for path in made:
-                path.rmdir()
+def _drop_config_if_unused(folder: Path) -> None:
+    if [name for name in RUN_FILES if (folder / name).exists()] == ["config.yaml"]:
+        (folder / "config.yaml").unlink()
 
 
 def write_config(folder: Path, cfg: DictConfig) -> None:
