@@ -81,6 +81,15 @@ def test_a_pickled_call_never_runs(stopped, name):
     assert not Path("payload-ran").exists()
 
 
+def test_a_function_named_as_a_transform_is_never_called(stopped):
+    state = checkpoints.read(stopped / "192.pt")
+    state["agent"]["transforms"] = [{"_target_": "io.open", "file": "payload-ran", "mode": "w"}]
+    checkpoints.write(stopped / "192.pt", state)
+    with pytest.raises(tx.UsageError, match="not a TorchRL Transform"):
+        tx.load("run").act(np.zeros(3, np.float32))
+    assert not Path("payload-ran").exists()
+
+
 def test_rotation_keeps_the_newest_and_the_best():
     result = tx.train(*PPO, "eval.every=32", "checkpoint.every=32", "checkpoint.keep=3")
     assert saved_frames(result.dir) == [256, 224, 192]
