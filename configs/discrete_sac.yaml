@@ -14,11 +14,11 @@ frames: 50_000
 batch_size: 128
 updates_per_frame: 0.5
 rollout_steps: 2
-tau: 0.01
+tau: 0.05
 entropy_share: 0.5  # of a uniform policy's entropy, as the automatic target
 model:
   hidden: [128, 128]
 loss:
   alpha_init: 0.2
 optim:
-  lr: {start: 1e-3, end: 0}
+  lr: {start: 2e-3, end: 0}

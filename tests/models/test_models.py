@@ -20,7 +20,7 @@ from torchrl_ext.models import (
     StochasticActor,
     ValueCritic,
 )
-from torchrl_ext.models.layers import BatchRenorm, NoisyLinear
+from torchrl_ext.models.layers import BatchRenorm, Dropout, NoisyLinear
 from torchrl_ext.models.memory import Memory
 from torchrl_ext.models.normalizer import RunningMoments
 
@@ -204,3 +204,10 @@ def test_running_moments_equal_those_of_all_the_data():
     torch.testing.assert_close(
         (moments.variance, moments.mean), torch.var_mean(values, 0, correction=0)
     )
+
+
+def test_rare_dropout_keeps_its_chance_and_the_mean():
+    outputs = torch.stack([Dropout(0.05)(torch.ones(100, 100)) for _ in range(20)])
+    assert (outputs == 0).float().mean().item() == pytest.approx(0.05, abs=0.001)
+    assert outputs.mean().item() == pytest.approx(1, abs=0.001)
+    assert (outputs[0] != outputs[1]).any()

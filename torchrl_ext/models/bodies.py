@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from torchrl_ext.errors import UsageError
-from torchrl_ext.models.layers import BatchRenorm, initialized, linear
+from torchrl_ext.models.layers import BatchRenorm, Dropout, initialized, linear
 
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
 
@@ -32,7 +32,7 @@ class MLP(nn.Sequential):
         layers += [BatchRenorm(sizes[0])] if norm == "batch" else []
         for inputs, outputs in itertools.pairwise(sizes):
             layers += [linear(inputs, outputs, init, noisy)]
-            layers += [nn.Dropout(dropout)] if dropout else []
+            layers += [Dropout(dropout)] if dropout else []
             layers += [nn.LayerNorm(outputs)] if norm == "layer" else []
             layers += [ACTIVATIONS[activation]()]
             layers += [BatchRenorm(outputs)] if norm == "batch" else []

@@ -55,6 +55,22 @@ class NoisyLinear(nn.Linear):
         return nn.functional.linear(features, weight, self.bias + self.bias_sigma * after)
 
 
+class Dropout(nn.Dropout):
+    """For a small chance, draws which values to drop instead of a number for every value.
+
+    At DroQ's one in a hundred, those numbers would take longer than the layers themselves.
+    """
+
+    def forward(self, features: Tensor) -> Tensor:
+        count = features.numel()
+        if not self.training or self.p > 0.1 or count * self.p < 100:
+            return super().forward(features)
+        draws = round(math.log1p(-self.p) / math.log1p(-1 / count))  # Some hit the same value.
+        dropped = torch.randint(count, (draws,), device=features.device)
+        kept = torch.ones(count, dtype=torch.bool, device=features.device).scatter(0, dropped, False)
+        return features * kept.view(features.shape) * (1 / (1 - self.p))
+
+
 class BatchRenorm(BatchRenorm1d):
     """With CrossQ's settings: plain batch statistics for the first 100,000 steps."""
 
