@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from omegaconf import DictConfig
 from torch import Tensor
+from torchrl_ext.sota.sac import sac
 
 import torchrl_ext as tx
 from torchrl_ext.data.samplers import PrioritizedSampler
 from torchrl_ext.data.storage import TransitionStorage
-from torchrl_ext.sota.sac import sac
 from torchrl_ext.training import Run, Update
 
 ROWS, BATCH = 1_000_000, 256

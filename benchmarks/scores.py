@@ -20,6 +20,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from goals import GOALS
 from omegaconf import OmegaConf
 from report import markdown
 
@@ -27,12 +28,6 @@ from torchrl_ext.config import compose
 from torchrl_ext.config.overrides import quoted
 from torchrl_ext.errors import exit_on_mistake
 
-# What follows `torchrl-ext train`, and the least median score.
-GOALS = {
-    "ppo env.id=CartPole-v1": 475,
-    "sac env.id=Pendulum-v1 frames=20000": -200,
-    "mappo env=vmas preset=vmas env.id=balance +env.kwargs.n_agents=3 frames=600000": 25,
-}
 SEEDS = (0, 1, 2)
 _SHARED = ("eval.episodes=100", "eval.every=0", "threads=1", "progress=false")
 
@@ -57,7 +52,8 @@ def train(folder: Path, arguments: list[str]) -> Result | None:
         else:
             arguments = [*arguments, f"out={quoted(str(folder))}"]
         command = [sys.executable, "-m", "torchrl_ext", "train", *arguments]
-        variables = os.environ | {"OMP_NUM_THREADS": "1"}
+        path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+        variables = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": path}
         if subprocess.run(command, env=variables, stdout=sys.stderr).returncode:
             return None
     return json.loads((folder / "result.json").read_text())
@@ -67,12 +63,12 @@ def row(goal: str, results: list[Result | None]) -> list[str]:
     scores = [f"{result['eval_return']:.1f}" if result else "failed" for result in results]
     finished = [result for result in results if result]
     if len(finished) < len(results):
-        return [f"`{goal}`", *scores, "", f"{GOALS[goal]:g}", "", "", "failed"]
+        return [f"`{goal}`", *scores, "", str(GOALS[goal]), "", "", "failed"]
     score, frames, seconds = (
         median(result[key] for result in finished) for key in ("eval_return", "frames", "seconds")
     )
-    figures = [f"{score:.1f}", f"{GOALS[goal]:g}", f"{frames:,.0f}", f"{seconds:.0f}"]
-    return [f"`{goal}`", *scores, *figures, "met" if score >= GOALS[goal] else "missed"]
+    figures = [f"{score:.1f}", str(GOALS[goal]), f"{frames:,.0f}", f"{seconds:.0f}"]
+    return [f"`{goal}`", *scores, *figures, "met" if GOALS[goal].is_met(score) else "missed"]
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ defaults:
 frames: 6_000
 warmup_frames: 100
 policy_delay: 3
+target_entropy: auto
 model:
   norm: batch
 critic:

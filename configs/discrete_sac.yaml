@@ -15,7 +15,7 @@ batch_size: 128
 updates_per_frame: 0.5
 rollout_steps: 2
 tau: 0.05
-entropy_share: 0.5  # of a uniform policy's entropy, as the automatic target
+entropy_share: 0.5  # the target, as a share of the entropy of uniform legal actions
 model:
   hidden: [128, 128]
 loss:

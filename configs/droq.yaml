@@ -3,7 +3,6 @@ defaults:
   - sac
   - _self_
 
-frames: 6_000
 updates_per_frame: 20.0
 policy_delay: 20
 critic:

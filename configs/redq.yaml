@@ -10,6 +10,7 @@ defaults:
 
 frames: 6_000
 tau: 0.005
+target_entropy: auto
 num_critics: 10
 critics_per_target: 2
 updates_per_frame: 20.0

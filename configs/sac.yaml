@@ -9,3 +9,4 @@ defaults:
   - script: sac
 
 tau: 0.005
+target_entropy: auto

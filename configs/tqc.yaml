@@ -9,5 +9,6 @@ defaults:
   - script: tqc
 
 tau: 0.005
+target_entropy: auto
 quantiles: 25
 dropped_quantiles: 2

@@ -23,7 +23,7 @@ def crossq(group: Group, cfg: DictConfig) -> Learner:
     loss = with_critics(
         CrossQLoss, actor, critics, loss_function="l2", **soft_options(cfg, -actor.actions.size)
     )
-    return soft_learner(actor, loss, loss.qvalue_loss, cfg)
+    return soft_learner(actor, loss, loss.qvalue_loss, cfg, tau=None)
 
 
 @recipe("crossq")

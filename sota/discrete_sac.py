@@ -3,11 +3,11 @@
 The critics value every action at once, so SAC's expectations are sums and need no samples.
 """
 
-import math
-
 from omegaconf import DictConfig
+from tensordict import TensorDictBase
+from torch import Tensor
 from torchrl.objectives import DiscreteSACLoss
-from torchrl_ext.sota.sac import soft_learner, soft_options
+from torchrl_ext.sota.sac import soft_learner
 
 from torchrl_ext import recipe
 from torchrl_ext.envs import Group
@@ -19,16 +19,19 @@ from torchrl_ext.training import Learner, Run, Update
 def discrete_sac(group: Group, cfg: DictConfig) -> Learner:
     critics = [DiscreteQCritic(group, cfg.model, **cfg.critic) for _ in range(cfg.num_critics)]
     actor = StochasticActor(group, cfg.model)
-    entropy = cfg.entropy_share * math.log(actor.actions.logits)
-    loss = with_critics(
-        DiscreteSACLoss,
-        actor,
-        critics,
-        action_space="categorical",
-        loss_function="l2",
-        **soft_options(cfg, entropy),
+    # The loss wants a target entropy, but `soft_learner` uses the one below.
+    options = {"action_space": "categorical", "loss_function": "l2", "target_entropy": 0.0}
+    loss = with_critics(DiscreteSACLoss, actor, critics, **options, **cfg.loss)
+
+    def target_entropy(batch: TensorDictBase) -> Tensor:
+        """A share of the most that each state allows, so that it can be reached under any mask."""
+        every = batch["action"].new_ones(actor.actions.logits)
+        legal = batch.get("action_mask", every).sum(-1)
+        return cfg.entropy_share * legal.clamp_min(1).log()
+
+    return soft_learner(
+        actor, loss, loss.qvalue_loss, cfg, tau=cfg.tau, target_entropy=target_entropy
     )
-    return soft_learner(actor, loss, loss.qvalue_loss, cfg)
 
 
 @recipe("discrete_sac")

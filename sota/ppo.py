@@ -7,7 +7,7 @@ and nothing is clipped, so it is A2C (Mnih et al., 2016).
 
 from omegaconf import DictConfig
 
-from torchrl_ext import recipe
+from torchrl_ext import UsageError, recipe
 from torchrl_ext.data import OnPolicy
 from torchrl_ext.envs import Group
 from torchrl_ext.models import Policy, StochasticActor, ValueCritic
@@ -16,6 +16,10 @@ from torchrl_ext.training import Descent, Learner, Run, Scheduled, Update
 
 
 def ppo(group: Group, cfg: DictConfig) -> tuple[Learner, Advantage]:
+    if cfg.model.dropout or cfg.model.noisy or cfg.model.norm == "batch":
+        raise UsageError(
+            "model.dropout, model.noisy and model.norm=batch need an off-policy recipe."
+        )
     actor = StochasticActor(group, cfg.model, **cfg.actor)
     critic = ValueCritic(group, cfg.model, **cfg.critic)
     loss = ClipPPOLoss(actor, critic, **cfg.loss)
@@ -34,6 +38,7 @@ def ppo(group: Group, cfg: DictConfig) -> tuple[Learner, Advantage]:
             Scheduled("clip_epsilon", loss.clip_epsilon, cfg.clip_epsilon),
             Scheduled("entropy_coeff", loss.entropy_coeff, cfg.entropy_coeff),
         ],
+        train_mode=False,  # The ratio must compare the very policy that acted.
     )
     return learner, Advantage(critic, cfg.gamma, cfg.gae_lambda, cfg.normalize.returns)
 

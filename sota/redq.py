@@ -27,7 +27,7 @@ def redq(group: Group, cfg: DictConfig) -> Learner:
         loss_function="l2",
         **soft_options(cfg, -actor.actions.size),
     )
-    return soft_learner(actor, loss, loss.qvalue_v2_loss, cfg)
+    return soft_learner(actor, loss, loss.qvalue_v2_loss, cfg, tau=cfg.tau)
 
 
 @recipe("redq")

@@ -13,11 +13,9 @@ from torchrl.objectives import LossModule, SACLoss, SoftUpdate
 
 from torchrl_ext import recipe
 from torchrl_ext.envs import Group
-from torchrl_ext.models import Actor, QCritic, SquashedGaussianActor
+from torchrl_ext.models import Actor, QCritic, SquashedGaussianActor, running_statistics
 from torchrl_ext.objectives import with_critics
 from torchrl_ext.training import Descent, Every, Learner, Run, Update
-
-LossPart = Callable[[TensorDictBase], tuple[Tensor, dict[str, Tensor]]]
 
 
 def sac(group: Group, cfg: DictConfig) -> Learner:
@@ -26,7 +24,7 @@ def sac(group: Group, cfg: DictConfig) -> Learner:
     loss = with_critics(
         SACLoss, actor, critics, loss_function="l2", **soft_options(cfg, -actor.actions.size)
     )
-    return soft_learner(actor, loss, loss.qvalue_v2_loss, cfg)
+    return soft_learner(actor, loss, loss.qvalue_v2_loss, cfg, tau=cfg.tau)
 
 
 def soft_options(cfg: DictConfig, auto_entropy: float) -> dict[str, Any]:
@@ -34,22 +32,33 @@ def soft_options(cfg: DictConfig, auto_entropy: float) -> dict[str, Any]:
     return {"target_entropy": float(entropy), **cfg.loss}
 
 
-def soft_learner(actor: Actor, loss: LossModule, qvalue_loss: LossPart, cfg: DictConfig) -> Learner:
+def soft_learner(
+    actor: Actor,
+    loss: LossModule,
+    qvalue_loss: Callable[[TensorDictBase], tuple[Tensor, dict[str, Tensor]]],
+    cfg: DictConfig,
+    *,
+    tau: float | None,
+    target_entropy: Callable[[TensorDictBase], Tensor] | None = None,
+) -> Learner:
     """The schedule of SAC and its relatives: critics, then actor and temperature, then targets."""
     loss.make_value_estimator(gamma=cfg.gamma, device=actor.group.device)
 
     def critic_loss(batch: TensorDictBase) -> dict[str, Tensor]:
         """The error against r + γ (min Q'(s', a') − α log π(a' | s'))."""
-        value, details = qvalue_loss(batch)
+        with running_statistics(actor):
+            value, details = qvalue_loss(batch)
         return {"loss_qvalue": value, "td_error": details["td_error"]}
 
     def actor_loss(batch: TensorDictBase) -> dict[str, Tensor]:
         """α log π(a | s) − min Q(s, a), while α steers the entropy towards its target."""
-        value, details = loss.actor_loss(batch)
+        with running_statistics(loss.qvalue_network):
+            value, details = loss.actor_loss(batch)
         entropy = -details["log_prob"]
+        target = target_entropy(batch) if target_entropy else loss.target_entropy
         return {
             "loss_actor": value,
-            "loss_alpha": loss.log_alpha * (entropy - loss.target_entropy),
+            "loss_alpha": loss.log_alpha * (entropy - target),
             "alpha": loss.log_alpha.exp(),
             "entropy": entropy,
         }
@@ -59,7 +68,7 @@ def soft_learner(actor: Actor, loss: LossModule, qvalue_loss: LossPart, cfg: Dic
         loss,
         Descent(critic_loss, loss.qvalue_network_params, optim=cfg.optim, name="critic"),
         Descent(actor_loss, actor, loss.log_alpha, optim=cfg.optim, every=cfg.policy_delay),
-        *([Every(1, SoftUpdate(loss, tau=cfg.tau).step)] if "tau" in cfg else []),
+        *([Every(1, SoftUpdate(loss, tau=tau).step)] if tau else []),
     )
 
 

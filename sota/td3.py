@@ -10,7 +10,7 @@ from torchrl.objectives import SoftUpdate, TD3Loss
 
 from torchrl_ext import recipe
 from torchrl_ext.envs import Group
-from torchrl_ext.models import DeterministicActor, QCritic
+from torchrl_ext.models import DeterministicActor, QCritic, running_statistics
 from torchrl_ext.objectives import with_critics
 from torchrl_ext.training import Descent, Every, Learner, Run, Scheduled, Update
 
@@ -29,7 +29,10 @@ def td3(group: Group, cfg: DictConfig) -> Learner:
     def actor_loss(batch: TensorDictBase) -> dict[str, Tensor]:
         """−Q(s, π(s)) of the first critic. TorchRL's version would also evaluate the others."""
         first = loss.qvalue_network_params.data[0]
-        with first.to_module(critics[0], preserve_module_state=False):
+        with (
+            first.to_module(critics[0], preserve_module_state=False),
+            running_statistics(critics[0]),
+        ):
             return {"loss_actor": -critics[0](actor(batch))["state_action_value"]}
 
     return Learner(

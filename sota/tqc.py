@@ -19,6 +19,8 @@ def tqc(group: Group, cfg: DictConfig) -> Learner:
     actor = SquashedGaussianActor(group, cfg.model)
     if cfg.dropped_quantiles >= cfg.quantiles:
         raise UsageError(f"dropped_quantiles must be below quantiles={cfg.quantiles}.")
+    if group.agents:
+        raise UsageError("tqc needs a single-agent env. sac, td3 and ppo serve teams.")
     critics = [
         QCritic(group, cfg.model, cfg.quantiles, **cfg.critic) for _ in range(cfg.num_critics)
     ]
@@ -29,7 +31,7 @@ def tqc(group: Group, cfg: DictConfig) -> Learner:
         top_quantiles_to_drop_per_net=cfg.dropped_quantiles,
         **soft_options(cfg, -actor.actions.size),
     )
-    return soft_learner(actor, loss, loss.qvalue_v2_loss, cfg)
+    return soft_learner(actor, loss, loss.qvalue_v2_loss, cfg, tau=cfg.tau)
 
 
 @recipe("tqc")

@@ -3,7 +3,6 @@ defaults:
   - actor_critic
   - _self_
 
-target_entropy: auto
 loss:
   alpha_init: 1.0
   fixed_alpha: false

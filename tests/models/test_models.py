@@ -75,7 +75,9 @@ def test_actions_are_scaled_to_finite_bounds_and_clipped_to_all():
 
 def test_a_dueling_head_centres_its_advantages():
     actor = QActor(Group(BOX, PAIR), MODEL, dueling=True)
-    actor.network.trunks[0].head.bias.data = torch.tensor([10.0, 1, 3])
+    for stream, bias in zip(actor.network.trunks[0].head.streams, ([10.0], [1.0, 3]), strict=True):
+        stream[-1].weight.data.zero_()
+        stream[-1].bias.data = torch.tensor(bias)
     view = actor(TensorDict(observation=torch.zeros(1, 3), batch_size=1))
     assert view["action_value"].tolist() == [[9, 11]]
 

@@ -14,8 +14,8 @@ def test_every_single_agent_recipe_has_a_tiny_case():
 
 @pytest.mark.parametrize("recipe", TINY)
 def test_learns_to_match_a_sign(train, recipe):
-    frames = "frames=500" if recipe in OFF_POLICY else "frames=2000"
-    result = train(recipe, *TINY[recipe], "env.id=probes:Match", "gamma=0.5", frames)
+    frames = 1000 if recipe == "crossq" else 500 if recipe in OFF_POLICY else 2000
+    result = train(recipe, *TINY[recipe], "env.id=probes:Match", "gamma=0.5", f"frames={frames}")
     # The best is 10. Ignoring the sign earns 5.
     assert result.eval_return > 8
     assert "eager" not in (result.summary["compile"][name] for name in ("policy", "update"))
@@ -94,7 +94,7 @@ def test_without_memory_the_cue_is_lost(train):
     [
         ("ppo", ("model=cnn", "frames=1000", "optim.lr=2e-3")),
         ("dqn", ("model=impala", "model.kwargs.widths=[4]", "frames=400", "optim.lr=2e-3")),
-        ("sac", ("frames=400", "optim.lr=1e-3", "loss.alpha_init=0.05")),
+        ("sac", ("frames=600", "optim.lr=3e-3", "loss.alpha_init=0.05")),
     ],
 )
 def test_learns_from_pixels(train, recipe, settings):

@@ -22,7 +22,7 @@ from torchrl_ext.envs.batched import to_arrays
 from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.envs.transforms import transform_state
 from torchrl_ext.errors import NonFiniteError, notify
-from torchrl_ext.graph import Compiler
+from torchrl_ext.graph import Compiler, assembled
 from torchrl_ext.models import Policy
 from torchrl_ext.seeding import derive_seed
 
@@ -56,6 +56,7 @@ class Collection:
         self._rollout = TensorDict()
         self._arrays: Arrays = {}
         self._floats: Arrays = {}
+        self._leaves: list[Tensor] = []
         self._rewards: list[NDArray[np.float32]] = []
         self._agents = sum(len(group.agents) or 1 for group in policy.groups)
         self._sums: defaultdict[str, float] = defaultdict(float)
@@ -90,18 +91,8 @@ class Collection:
         """
         if self.steps > _LONGEST_GRAPHED_ROUND:
             return lambda: function(self.views.to(self.policy.device))
-        leaves: dict[Any, Tensor] = {}
-
-        def of_leaves(*tensors: Tensor) -> Mapping[Any, Tensor]:
-            return function(TensorDict(dict(zip(leaves, tensors, strict=True)), self.views.shape))
-
-        def call() -> Mapping[Any, Tensor]:
-            if not leaves:
-                leaves.update(self.views.items(True, True))
-            return graph(*leaves.values())
-
-        graph = self._compiler.graph(of_leaves, name)
-        return call
+        graph = self._compiler.graph(lambda *leaves: function(assembled(self.views, leaves)), name)
+        return lambda: graph(*self._leaves)
 
     def _started(self) -> BaseCollector:
         # Started late, so that a source can still change the policy and a resume can reseed.
@@ -129,6 +120,7 @@ class Collection:
         self._rollout, self._arrays = rollout, to_arrays(rollout)
         for group in self.policy.groups:
             self.views[group.name] = group.view(rollout)
+        self._leaves = list(self.views.values(True, True))
         self._rewards = [self._arrays["next", *g.key("reward")] for g in self.policy.groups]
         watched = [
             key

@@ -21,7 +21,10 @@ def stack_depth(observation: Images, following: Images, axis: int) -> int:
         return 1  # one grey image, or one with its channels last
     # Three planes are one colour image, even if all are black.
     unit = 3 if before.ndim - axis == 3 and length % 3 == 0 else 1
-    return length // unit if np.array_equal(before[unit:], after[:-unit]) else 1
+    kept = after[:-unit]
+    # Blank planes match whether or not they are a stack.
+    is_stack = kept.size and kept.min() < kept.max() and np.array_equal(before[unit:], kept)
+    return length // unit if is_stack else 1
 
 
 class FramePool:

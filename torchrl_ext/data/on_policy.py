@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,15 +14,14 @@ from torchrl_ext.data.collection import Collection
 from torchrl_ext.data.ring import Ring
 from torchrl_ext.data.source import Minibatch, Source
 from torchrl_ext.envs.spaces import Key
-from torchrl_ext.errors import UsageError
 
 
 class OnPolicy(Source):
     """`estimators` add an `advantage` to each group's view, in the order of the policy's groups.
 
     Each epoch covers the last `rollouts_kept` rollouts, apart from frames that do not fill a
-    minibatch, which with no `batch_size` is as large as a rollout. A policy with memory gets
-    sequences of `sequence_length` steps.
+    minibatch. That holds `batch_size` frames, and at most a rollout's. A policy with memory gets
+    the longest sequences, up to `sequence_length` steps, into which a rollout divides.
     """
 
     def __init__(
@@ -35,23 +35,14 @@ class OnPolicy(Source):
         rollouts_kept: int = 1,
         sequence_length: int = 1,
     ) -> None:
-        batch_size = batch_size or collection.frames_per_round
+        batch_size = min(batch_size or sys.maxsize, collection.frames_per_round)
         super().__init__(collection, batch_size)
         self.policy, self.epochs = collection.policy, epochs
         self.estimators = nn.ModuleList(estimators)
         self._standardizes = normalize_advantages and batch_size > 1
-        self._row_shape = (sequence_length,) if self.policy.memory_shapes else ()
-        length = sequence_length if self.policy.memory_shapes else 1
-        if batch_size > collection.frames_per_round:
-            raise UsageError(
-                f"batch_size={batch_size} is more than the {collection.frames_per_round} frames "
-                "of one rollout (env.num_envs times rollout_steps)."
-            )
-        if collection.steps % length or batch_size % length:
-            raise UsageError(
-                f"rollout_steps={collection.steps} and batch_size={batch_size} must be multiples "
-                f"of model.sequence_length={length}."
-            )
+        longest = min(sequence_length, batch_size) if self.policy.memory_shapes else 1
+        length = max(steps for steps in range(1, longest + 1) if collection.steps % steps == 0)
+        self._row_shape = (length,) if self.policy.memory_shapes else ()
         self._rows_per_batch, self._kept = batch_size // length, rollouts_kept
         self._table = Ring(
             rollouts_kept * collection.frames_per_round // length, self.policy.device

@@ -20,6 +20,7 @@ from torchrl_ext.data.storage import TransitionStorage
 from torchrl_ext.envs.batched import to_arrays
 from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.errors import UsageError
+from torchrl_ext.graph import assembled
 from torchrl_ext.schedules import Scheduled
 
 
@@ -55,8 +56,7 @@ class Replay(Source):
         length = sequence_length if self.policy.memory_shapes or config["sequences"] else None
         if length and config["n_step"] > 1:
             raise UsageError("Sequences of steps need buffer.n_step=1.")
-        if length and batch_size % length:
-            raise UsageError(f"batch_size must be a multiple of model.sequence_length={length}.")
+        rows = max(batch_size // (length or 1), 1)
         if self._place == "gpu" and self.policy.device.type != "cuda":
             raise UsageError("buffer.storage=gpu needs device=cuda.")
         on_device = self._place in ("auto", "gpu")
@@ -74,15 +74,14 @@ class Replay(Source):
         self._is_prioritized = config["prioritized"]
         sampler = UniformSampler()
         if self._is_prioritized:
-            size = -(-config["size"] // collection.copies) * collection.copies
-            sampler = PrioritizedSampler(size, config["alpha"], 0, device=storage.device)
+            sampler = PrioritizedSampler(storage.size, config["alpha"], 0, device=storage.device)
             self.schedules = [Scheduled("beta", sampler.beta, config["beta"])]
         self.buffer = TransitionBuffer(
-            storage, sampler, batch_size // (length or 1), length=length, burn_in=config["burn_in"]
+            storage, sampler, rows, length=length, burn_in=config["burn_in"]
         )
         self._in_graph = Minibatch(self._sample, (), self._reprioritize)
         self._sampled = TensorDict()
-        self._errors = torch.zeros(batch_size // (length or 1), device=self.policy.device)
+        self._errors = torch.zeros(rows, device=self.policy.device)
         self._is_local = storage.device == self.policy.device
 
     def advance(self) -> None:
@@ -120,8 +119,7 @@ class Replay(Source):
         return self._prepared(self.buffer.sample())
 
     def _assemble(self, *tensors: Tensor) -> TensorDictBase:
-        leaves = dict(zip(self._sampled.keys(True, True), tensors, strict=True))
-        return self._prepared(TensorDict(leaves, self._sampled.batch_size))
+        return self._prepared(assembled(self._sampled, tensors))
 
     def _prepared(self, batch: TensorDictBase) -> TensorDictBase:
         for group in self.policy.groups:
@@ -152,8 +150,9 @@ class Replay(Source):
             free = torch.cuda.mem_get_info(storage.device)[0]
         else:
             where, remedy = "memory", "buffer.storage=disk or "
-            free = psutil.virtual_memory().available
-        if needed > free and not len(storage):
+            free = psutil.virtual_memory().available + needed * len(storage) // storage.max_size
+        # On a disk or a GPU, a resumed run has already taken all that it needs.
+        if needed > free and (where == "memory" or not len(storage)):
             fitting = int(0.8 * storage.max_size * free / needed)
             raise UsageError(
                 f"Replay of {storage.max_size:,} transitions needs {needed / 1e9:,.1f} GB, and "

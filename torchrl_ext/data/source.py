@@ -24,9 +24,6 @@ class Minibatch(NamedTuple):
     arguments: tuple[Tensor, ...]
     report: Callable[[TensorDictBase, Tensor | None], None] | None = None
 
-    def get(self) -> TensorDictBase:
-        return self.fetch(*self.arguments)
-
 
 class Source(ABC):
     """After each `advance`, iterating gives the minibatches that the round has earned."""

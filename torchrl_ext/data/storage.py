@@ -43,7 +43,8 @@ class TransitionStorage(Storage):
         """A run that will write no more than `most_rows` allocates no more than those need."""
         rows = min(size, most_rows or size)
         frames = min(int(size * _FRAMES_PER_ROW), 2 * rows) + 64 * copies
-        super().__init__(-(-rows // copies) * copies, compilable=True)
+        self.size = -(-size // copies) * copies
+        super().__init__(min(self.size, -(-rows // copies) * copies), compilable=True)
         self.copies, self.device = copies, torch.device(device)
         self._names, self._n_step, self._gamma = [g.name for g in groups], n_step, gamma
         self.ring = Ring(self.max_size, device, folder)
@@ -98,8 +99,7 @@ class TransitionStorage(Storage):
             if pool := self._pools.get(key):
                 image, following = array[0, 0], steps[_next(key)][0, 0]
                 depth = stack_depth(image, following, pool.agent_dims)
-                frames = min(pool.ring.capacity, int(self.max_size * _FRAMES_PER_ROW))
-                total += frames * image.nbytes // depth + self.max_size * 2 * depth * 8
+                total += pool.ring.capacity * image.nbytes // depth + self.max_size * 2 * depth * 8
             elif key not in map(_next, self._pools):
                 total += self.max_size * array[0, 0].nbytes
         return total

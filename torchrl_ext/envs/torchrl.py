@@ -134,6 +134,13 @@ class TorchRLSimulator(Simulator):
             after[flag].reshape(self._each, -1).all(1, keepdim=True).numpy(force=True)
             for flag in ("done", "terminated")
         )
+        for group in self.groups:
+            own = after.get(group.key("done"), None) if group.agents else None
+            if own is not None and (own.reshape(self._each, -1).numpy(force=True) & ~done).any():
+                raise UsageError(
+                    f"An agent of '{group.name}' finished before its episode did. Recipes need "
+                    "every agent to stay until the end."
+                )
         arrays[TERMINATED], arrays[TRUNCATED] = terminated, done & ~terminated
         return arrays
 

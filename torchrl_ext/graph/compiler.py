@@ -92,7 +92,9 @@ class Compiler:
             return None
         token = _for_inductor.set(True)
         try:
-            recording = trace(function, examples)
+            recording = trace(
+                function, examples, cpu.DECOMPOSITIONS if self.device.type == "cpu" else None
+            )
         finally:
             _for_inductor.reset(token)
         options: dict[str, Any] = {

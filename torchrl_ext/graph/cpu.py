@@ -1,4 +1,4 @@
-"""Faster matrix products on a CPU. No measure here changes what a graph computes."""
+"""Faster graphs on a CPU. No measure here changes what a graph computes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import fx
+from torch import Tensor, fx
 
 aten = torch.ops.aten
 
@@ -80,6 +80,21 @@ def unfuse_biases(module: fx.GraphModule) -> None:
             product.meta = dict(node.meta)
             node.target, node.args = aten.add.Tensor, (product, bias)
     module.recompile()
+
+
+def _layer_norm(
+    values: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """In two passes. Inductor's one-pass variance is several times slower on short rows."""
+    dims = list(range(-len(shape), 0))
+    mean = values.mean(dims, keepdim=True)
+    centered = values - mean
+    inverse_std = ((centered * centered).mean(dims, keepdim=True) + eps).rsqrt()
+    result = centered * inverse_std if weight is None else centered * inverse_std * weight
+    return result if bias is None else result + bias, mean, inverse_std
+
+
+DECOMPOSITIONS = {aten.native_layer_norm.default: _layer_norm}
 
 
 def on_onednn(function: Callable[..., Any]) -> Callable[..., Any]:

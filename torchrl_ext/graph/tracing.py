@@ -21,6 +21,7 @@ from torch.utils._pytree import tree_leaves
 from torchrl_ext.seeding import random_state, set_random_state
 
 aten = torch.ops.aten
+_MODULE_INTERNALS = {*vars(nn.Module()), "_cache"}
 
 
 class UntraceableError(Exception):
@@ -37,7 +38,11 @@ class Trace:
     written: list[Tensor]
 
 
-def trace(function: Callable[..., Mapping[Any, Tensor]], arguments: Sequence[Tensor]) -> Trace:
+def trace(
+    function: Callable[..., Mapping[Any, Tensor]],
+    arguments: Sequence[Tensor],
+    decompositions: Mapping[Any, Callable[..., Any]] | None = None,
+) -> Trace:
     """Record `function`, leaving tensors and random state as they were.
 
     Tensors that it reaches by itself (weights, optimiser state, a replay table) become inputs,
@@ -57,7 +62,7 @@ def trace(function: Callable[..., Mapping[Any, Tensor]], arguments: Sequence[Ten
         with _rehearsal():
             function(*arguments)
         with _rehearsal() as written, _refuse_python_state():
-            module = make_fx(flat)(*(argument.clone() for argument in arguments))
+            module = make_fx(flat, decompositions)(*(argument.clone() for argument in arguments))
     _drop_bookkeeping(module.graph)
     captured = _lift_captured(module)
     return Trace(fx.GraphModule(nn.Module(), module.graph), captured, keys, written)
@@ -127,25 +132,13 @@ def _refuse_python_state() -> Iterator[None]:
         _, key, *rest = np.random.get_state()
         return random.getstate(), np.asarray(key).tobytes(), rest
 
-    def attributes(module: nn.Module) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for name, value in (vars(module) | module._buffers).items():
-            if isinstance(value, int | float):
-                found[name] = value
-            elif isinstance(value, np.random.Generator):
-                found[name] = str(value.bit_generator.state)
-            elif isinstance(value, Tensor):
-                found[name] = value
-        return found
-
     def remember(module: nn.Module, _: Any) -> None:
-        entered.append(attributes(module))
+        entered.append(_python_state(module))
 
     def compare(module: nn.Module, *_: Any) -> None:
-        after = attributes(module)
-        for name, old in entered.pop().items():
-            new = after.get(name)
-            if new is not old and (isinstance(old, Tensor) or new != old):
+        after = _python_state(module)
+        for name, before in entered.pop().items():
+            if after.get(name) != before:
                 raise UntraceableError(f"{type(module).__name__}.{name} changes with each call")
 
     entered: list[dict[str, Any]] = []
@@ -157,6 +150,26 @@ def _refuse_python_state() -> Iterator[None]:
         yield
     if generators() != before:
         raise UntraceableError("it draws from Python's or NumPy's random generator")
+
+
+def _python_state(module: nn.Module) -> dict[str, list[Any]]:
+    def fingerprint(value: Any) -> Any:
+        if isinstance(value, np.random.Generator):
+            return str(value.bit_generator.state)
+        if isinstance(value, random.Random):
+            return value.getstate()
+        if isinstance(value, np.ndarray):
+            return value.tobytes()
+        return repr(value) if isinstance(value, int | float | np.generic) else id(value)
+
+    # Libraries' own modules keep caches that change nothing in their results.
+    if type(module).__module__.partition(".")[0] in ("torch", "torchrl", "tensordict"):
+        return {}
+    own = {name: value for name, value in vars(module).items() if name not in _MODULE_INTERNALS}
+    return {
+        name: [fingerprint(leaf) for leaf in tree_leaves(value)]
+        for name, value in (own | module._buffers).items()
+    }
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from torchrl_ext.models.actors import (
     StochasticActor,
 )
 from torchrl_ext.models.critics import DiscreteQCritic, QCritic, ValueCritic
+from torchrl_ext.models.layers import running_statistics
 from torchrl_ext.models.network import Network
 from torchrl_ext.models.policy import Policy
 
@@ -24,4 +25,5 @@ __all__ = [
     "SquashedGaussianActor",
     "StochasticActor",
     "ValueCritic",
+    "running_statistics",
 ]

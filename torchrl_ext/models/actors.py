@@ -178,7 +178,8 @@ class QActor(Actor):
         if v_min >= v_max:
             raise UsageError(f"actor.v_min={v_min} must be below actor.v_max={v_max}.")
         self.actions, self.dueling, self.atoms = ActionLayout.one_choice(group), dueling, atoms
-        self.network = Network(group, model, (self.actions.logits + dueling) * atoms)
+        outputs = self.actions.logits * atoms
+        self.network = Network(group, model, (atoms, outputs) if dueling else outputs)
         self.register_buffer("epsilon", torch.zeros(()), persistent=False)
         self.register_buffer("support", torch.linspace(v_min, v_max, atoms), persistent=False)
         self.to(group.device)

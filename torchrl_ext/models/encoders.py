@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,13 +24,7 @@ def build_model(
     name: str, in_shape: Sequence[int], config: Mapping[str, Any]
 ) -> tuple[nn.Module, int]:
     """The model called `name`, and how many features it returns."""
-    factory = registry.models.find(name)
-    if factory is None and ":" in name:
-        factory = registry.locate(name)
-        if not (isinstance(factory, type) and issubclass(factory, nn.Module)):
-            raise UsageError(f"The model {name} must be a torch.nn.Module class.")
-    if factory is None:
-        raise unknown("model", name, registry.models.names())
+    factory = _factory(name)
     named = registry.parameters_of(factory)
     kwargs = {key: config[key] for key in _SHARED_SETTINGS if key in named}
     if name == config["id"]:
@@ -47,6 +41,27 @@ def build_model(
         found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
         raise UsageError(f"The model {name} must return [batch, features]. For 2 rows: {found}.")
     return model, features.shape[1]
+
+
+def build_body(inputs: int, config: Mapping[str, Any]) -> tuple[nn.Module, int]:
+    """`model.id` on a vector. If it lacks layers that a recipe depends on, the MLP adds them."""
+    body, size = build_model(config["id"], (inputs,), config)
+    named = registry.parameters_of(_factory(config["id"]))
+    if any(config[key] and key not in named for key in ("norm", "dropout")):
+        more, size = build_model("mlp", (size,), config)
+        body = nn.Sequential(body, more)
+    return body, size
+
+
+def _factory(name: str) -> Callable[..., nn.Module]:
+    factory = registry.models.find(name)
+    if factory is None and ":" in name:
+        factory = registry.locate(name)
+        if not (isinstance(factory, type) and issubclass(factory, nn.Module)):
+            raise UsageError(f"The model {name} must be a torch.nn.Module class.")
+    if factory is None:
+        raise unknown("model", name, registry.models.names())
+    return factory
 
 
 class ObservationEncoder(nn.Module):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar, cast
 
 import torch
@@ -67,8 +68,8 @@ class Dropout(nn.Dropout):
             return super().forward(features)
         draws = round(math.log1p(-self.p) / math.log1p(-1 / count))  # Some hit the same value.
         dropped = torch.randint(count, (draws,), device=features.device)
-        kept = torch.ones(count, dtype=torch.bool, device=features.device).scatter(0, dropped, False)
-        return features * kept.view(features.shape) * (1 / (1 - self.p))
+        scale = torch.full((count,), 1 / (1 - self.p), device=features.device)
+        return features * scale.scatter(0, dropped, 0).view(features.shape)
 
 
 class BatchRenorm(BatchRenorm1d):
@@ -82,3 +83,38 @@ class BatchRenorm(BatchRenorm1d):
         if self.training:  # The parent's clamp is not in place, so its corrections grow for ever.
             self.num_batches_tracked.sub_((self.num_batches_tracked > self.warmup_steps).long())
         return result
+
+
+@contextlib.contextmanager
+def running_statistics(network: nn.Module) -> Iterator[None]:
+    """For a network that a step uses but does not train.
+
+    On the batch's own statistics a critic's mean value is constant, and tells an actor nothing.
+    """
+    kinds = (nn.modules.batchnorm._BatchNorm, BatchRenorm1d)
+    layers = [layer for layer in network.modules() if isinstance(layer, kinds) and layer.training]
+    for layer in layers:
+        layer.eval()
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.train()
+
+
+class Streams(nn.Module):
+    """A head whose outputs come in parts, each from a hidden layer of its own."""
+
+    def __init__(
+        self, inputs: int, width: int, parts: Sequence[int], init: str, noisy: bool
+    ) -> None:
+        super().__init__()
+        self.streams = nn.ModuleList(
+            nn.Sequential(
+                linear(inputs, width, init, noisy), nn.ReLU(), linear(width, size, init, noisy, 1)
+            )
+            for size in parts
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([stream(features) for stream in self.streams], -1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,9 +12,11 @@ from torchrl.modules import recurrent_mode
 
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.spaces import Key, shape_of
-from torchrl_ext.models.encoders import ObservationEncoder, build_model
-from torchrl_ext.models.layers import linear, module_list
+from torchrl_ext.models.encoders import ObservationEncoder, build_body, build_model
+from torchrl_ext.models.layers import Streams, linear, module_list
 from torchrl_ext.models.memory import Memory
+
+_STREAM_WIDTH = 64
 
 
 class _Inputs(NamedTuple):
@@ -38,7 +40,8 @@ class _Inputs(NamedTuple):
 class Network(nn.Module):
     """Maps a group's view, and `extra` features such as an action, to `outputs` per agent.
 
-    A centralised network sees all of the group's agents at once.
+    Several `outputs` come from separate streams, side by side. A centralised network sees
+    all of the group's agents at once.
 
     With `model.memory` it starts from the state under `memory_key`, or else from zeros, and
     writes the new one under `next`. In TorchRL's recurrent mode the view's last batch dimension
@@ -49,7 +52,7 @@ class Network(nn.Module):
         self,
         group: Group,
         config: Mapping[str, Any],
-        outputs: int,
+        outputs: int | Sequence[int],
         *,
         extra: int = 0,
         centralized: bool = False,
@@ -57,7 +60,7 @@ class Network(nn.Module):
         memory_key: str = "memory",
     ) -> None:
         super().__init__()
-        self.memory_key, self.outputs = memory_key, outputs
+        self.memory_key = memory_key
         self.ranks = {key: len(shape_of(leaf)) for key, leaf in group.observations.items()}
         self.agents, self.centralized = len(group.agents) or 1, centralized
         seen = self.agents if centralized else 1
@@ -65,7 +68,7 @@ class Network(nn.Module):
         # One pass of a shared centralised trunk gives every agent its own outputs.
         heads = seen if trunks == 1 else 1
         self.trunks = module_list(
-            _Trunk(group, config, seen, extra, outputs * heads, head_gain) for _ in range(trunks)
+            _Trunk(group, config, seen, extra, outputs, heads, head_gain) for _ in range(trunks)
         )
         memory = self.trunks[0].memory
         self.memory_shape = (*group.shape, memory.state_size) if memory else None
@@ -105,7 +108,7 @@ class Network(nn.Module):
         if self.memory_shape:
             state = state.expand(-1, -1, self.agents, -1).reshape(*leading, -1)
             view.set(("next", self.memory_key), state)
-        return output.reshape(*leading, self.outputs)
+        return output.reshape(*leading, -1)
 
 
 class _Trunk(nn.Module):
@@ -117,18 +120,21 @@ class _Trunk(nn.Module):
         config: Mapping[str, Any],
         seen: int,
         extra: int,
-        outputs: int,
+        outputs: int | Sequence[int],
+        heads: int,
         head_gain: float,
     ) -> None:
         super().__init__()
-        self.seen = seen
+        self.seen, width = seen, (config["hidden"] or [_STREAM_WIDTH])[-1]
+        if not isinstance(outputs, int):  # The streams take the place of the last hidden layer.
+            config = {**config, "hidden": list(config["hidden"])[:-1]}
         self.encoder = ObservationEncoder(group.observations, config)
         # Memory holds only what was observed, since a critic is asked about actions never taken.
         self.joins_late = bool(extra and config["memory"])
         size = seen * (self.encoder.size + (0 if self.joins_late else extra))
         self.body: nn.Module = nn.Identity()
         if not self.encoder.includes_body:
-            self.body, size = build_model(config["id"], (size,), config)
+            self.body, size = build_body(size, config)
         elif size > self.encoder.size:
             self.body, size = build_model("mlp", (size,), config)
         self.memory = None
@@ -137,7 +143,12 @@ class _Trunk(nn.Module):
             size = self.memory.size
         if self.joins_late:
             self.joined, size = build_model("mlp", (size + seen * extra,), config)
-        self.head = linear(size, outputs, config["init"], config["noisy"], head_gain)
+        style = (config["init"], config["noisy"])
+        self.head: Any
+        if isinstance(outputs, int):
+            self.head = linear(size, outputs * heads, *style, head_gain)
+        else:
+            self.head = Streams(size, width, outputs, *style)
 
     def forward(self, inputs: _Inputs, steps: int) -> tuple[Tensor, Tensor]:
         """Outputs and states, for the last `steps` steps."""

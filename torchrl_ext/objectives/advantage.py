@@ -86,7 +86,8 @@ class Advantage(nn.Module):
         returns = discounted_sums(earned.flip(1), discounts.flip(1))
         carried.copy_(returns[:, 0])
         self.returns.update(returns)
-        return (reward / self.returns.std).clamp(-CLIP, CLIP)
+        # Clipping would make large rewards equal. The floor is for returns that hardly vary.
+        return reward / self.returns.std.maximum(self.returns.mean.abs().float() / CLIP)
 
     def _carry(self, name: str, shape: tuple[int, ...]) -> Tensor:
         if name not in self._carried:

@@ -33,11 +33,17 @@ class DistributionalDQNLoss(objectives.DQNLoss):
             best = network.values(online, following).argmax(-1, keepdim=True)
             discount = self.value_estimator.gamma ** batch.get("steps_to_next_obs", 1)
             shifted = following["reward"] + discount * ~following["terminated"] * network.support
-            target = project(shifted, _of_action(targets, best).exp(), network.support)
+            masses = _of_action(targets, best).exp()
+            target = project(shifted, masses, network.support)
         cross_entropy = -(target * log_probs).sum(-1)
         weights = self._maybe_get_priority_weight(batch)
         loss = self._reduce_loss(cross_entropy, batch, weights=weights)
-        return {"loss": loss, "td_error": cross_entropy}
+        outside = (shifted < network.support[0]) | (shifted > network.support[-1])
+        return {
+            "loss": loss,
+            "td_error": cross_entropy,
+            "mass_outside_support": (masses * outside).sum(-1),
+        }
 
 
 def project(values: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class Optimizer:
         fused = not for_inductor()
         adam(
             self.parameters,
-            [gradient.contiguous() for gradient in gradients],
+            list(map(_laid_out_like, gradients, self.parameters)),
             self._means,
             self._squares,
             [],
@@ -73,3 +73,10 @@ class Optimizer:
         for name, tensors in self.state_dict().items():
             for tensor, saved in zip(tensors, state[name], strict=True):
                 tensor.copy_(saved)
+
+
+def _laid_out_like(gradient: Tensor, parameter: Tensor) -> Tensor:
+    """The fused step reads raw memory, so a gradient must lie as its parameter does."""
+    if parameter.is_contiguous():
+        return gradient.contiguous()
+    return torch.empty_like(parameter).copy_(gradient)

@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
+from tensordict.utils import expand_as_right
 from torch import Tensor, nn
 
+from torchrl_ext.data.samplers import MASK
 from torchrl_ext.errors import UsageError
 from torchrl_ext.schedules import Schedule
 from torchrl_ext.training.optimizers import Optimizer
@@ -82,13 +84,23 @@ class Descent:
         return outputs
 
     def _differentiate(self, batch: TensorDictBase) -> tuple[dict[str, Tensor], tuple[Tensor, ...]]:
-        outputs = dict(self._objective(batch).items())
+        mask = batch.get(MASK, None)
+        outputs = {name: _masked(value, mask) for name, value in self._objective(batch).items()}
         losses = [value.mean() for name, value in outputs.items() if name.startswith("loss")]
         if not losses:
             raise UsageError(f"No entry of the objective starts with 'loss': {list(outputs)}.")
         total = sum(losses[1:], losses[0]) / self._chunks
         gradients = torch.autograd.grad(total, self._parameters, materialize_grads=True)
         return {name: value.detach() for name, value in outputs.items()}, gradients
+
+
+def _masked(value: Tensor, mask: Tensor | None) -> Tensor:
+    """A per-step figure with the padding of sequences replaced by the mean of the real steps."""
+    if mask is None or value.shape[: mask.ndim] != mask.shape:
+        return value
+    mask = expand_as_right(mask, value)
+    mean = torch.where(mask, value, 0).sum() / mask.sum()
+    return torch.where(mask, value, mean)
 
 
 def _parameters(part: nn.Module | Tensor) -> list[Tensor]:

@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 from torchrl_ext import registry
 from torchrl_ext.data import Collection, Replay, Source
 from torchrl_ext.envs import EnvMaker, groups_of
-from torchrl_ext.errors import UsageError, unknown
+from torchrl_ext.errors import UsageError, notify, unknown
 from torchrl_ext.graph import Compiler
 from torchrl_ext.models import Policy
 from torchrl_ext.seeding import derive_seed, seed_everything
@@ -104,6 +104,8 @@ class Run:
         work = source.batch_size * agents * sum(p.numel() for p in update.parameters)
         automatic = hardware.threads_for(work, torch.get_num_threads())
         torch.set_num_threads(automatic if cfg.threads == "auto" else cfg.threads)
+        if not source.updates_within(max(cfg.frames, source.collection.frames_per_round)):
+            notify(f"frames={cfg.frames:,} ends within the warm-up, so this run makes no update.")
         self.compiler.expected_calls = {
             "policy": cfg.frames // cfg.env.num_envs,
             "advantage": cfg.frames // source.collection.frames_per_round,

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.envs import ExplorationType, set_exploration_type
 from torchrl.modules import set_recurrent_mode
 
 from torchrl_ext.data import Minibatch
 from torchrl_ext.errors import NonFiniteError
-from torchrl_ext.graph import Compiler
+from torchrl_ext.graph import Compiler, assembled
 from torchrl_ext.models import Actor
 from torchrl_ext.schedules import Scheduled
 from torchrl_ext.training.phases import Every, Phase
@@ -27,14 +27,21 @@ class Learner:
     """How one group learns: its phases run in order on its view of each minibatch.
 
     `loss` must hold every network that they change, since it is what a checkpoint saves.
+    Networks act in eval mode. They learn in train mode, unless `train_mode` is off.
     """
 
     def __init__(
-        self, actor: Actor, loss: nn.Module, *phases: Phase, schedules: Iterable[Scheduled] = ()
+        self,
+        actor: Actor,
+        loss: nn.Module,
+        *phases: Phase,
+        schedules: Iterable[Scheduled] = (),
+        train_mode: bool = True,
     ) -> None:
         self.actor, self.loss, self.phases = actor, loss, phases
         self.optimizers = [optimizer for phase in phases for optimizer in phase.optimizers]
         self.schedules = [*schedules, *(optimizer.lr for optimizer in self.optimizers)]
+        self.train_mode = train_mode
         self.set_training(False)
 
     def set_training(self, training: bool) -> None:
@@ -92,10 +99,10 @@ class Update:
         if isinstance(minibatch, Minibatch):
             origin = minibatch.fetch
         else:
-            keys, tensors = zip(*minibatch.items(True, True), strict=True)
-            origin = (keys, shape := minibatch.batch_size)
+            example = minibatch
+            origin = (tuple(example.keys(True, True)), example.batch_size)
             minibatch = Minibatch(
-                lambda *t: TensorDict(dict(zip(keys, t, strict=True)), shape), tensors
+                lambda *t: assembled(example, t), tuple(example.values(True, True))
             )
 
         self.steps += 1
@@ -192,7 +199,7 @@ class _Variant:
         metrics: dict[str, Tensor] = {}
         for learner, phases in self._work:
             name, suffix = learner.actor.group.name, _suffix(learner, self._learners)
-            learner.set_training(True)
+            learner.set_training(learner.train_mode)
             # The same modes that a TorchRL loss sets in `forward`, for recipes that call its parts.
             with (
                 torch.enable_grad(),
