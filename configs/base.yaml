@@ -16,6 +16,7 @@ threads: auto
 imports: []
 out: null
 resume: null
+start_from: null
 progress: true
 log_every: auto
 
@@ -29,6 +30,15 @@ env:
   transforms: []
   clip_rewards: false
   end_on_life_loss: false
+  groups: {}
+  state: false
+
+groups: {}
+self_play:
+  pool: 0
+  snapshot_every: auto
+  swap_every: 2_000
+  latest_share: 0.5
 
 model:
   id: mlp
@@ -42,6 +52,8 @@ model:
   image: cnn
   encoders: {}
   share_params: true
+  agent_ids: false
+  position: null
   memory: null
   memory_size: 64
   sequence_length: 16

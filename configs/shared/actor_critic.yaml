@@ -5,9 +5,13 @@ defaults:
 
 env:
   id: Pendulum-v1
+  state: ${critic.centralized}
 num_critics: 2
 policy_delay: 1
 critic:
+  centralized: false
+  id: null
+  kwargs: null
   hidden: null
   dropout: null
   norm: null

@@ -5,6 +5,7 @@ defaults:
 
 env:
   num_envs: 8
+  state: ${critic.centralized}
 chunks: 1
 rollouts_kept: 1
 target_kl: null
@@ -19,6 +20,8 @@ actor:
   scale_actions: true
 critic:
   centralized: false
+  id: null
+  kwargs: null
   hidden: null
 critic_lr: null
 

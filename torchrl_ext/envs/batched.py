@@ -10,6 +10,9 @@ from torchrl.data import Binary, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from torchrl_ext.envs.episodes import (
+    ACTIVE,
+    AGENT_DONE,
+    AGENT_TERMINATED,
     DONE,
     IS_INIT,
     LENGTH,
@@ -63,6 +66,11 @@ class BatchedEnv(EnvBase):
                 observations[group.key("action_mask")] = Binary(
                     size, (*batch, size), None, torch.bool
                 )
+            for name in (ACTIVE, AGENT_DONE, AGENT_TERMINATED) if group.may_be_inactive else ():
+                observations[group.key(name)] = Categorical(2, (*batch, 1), dtype=torch.bool)
+            for key, leaf in group.states.items():
+                shape = batch if group.takes_turns else batch[:1]
+                observations[group.state_key(*key)] = to_spec(leaf, shape)
             observations[group.key("episode_return")] = Unbounded((*batch, 1))
             rewards[group.key("reward")] = Unbounded((*batch, 1))
         self.observation_spec = observations

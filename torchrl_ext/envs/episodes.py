@@ -13,6 +13,8 @@ from torchrl_ext.errors import UsageError
 DONE, TERMINATED, TRUNCATED = ("done",), ("terminated",), ("truncated",)
 IS_INIT, LENGTH = ("is_init",), ("episode_length",)
 LIVES, LIFE_LOST = ("lives",), ("life_lost",)
+# Under a group whose agents may be inactive. TorchRL would reset an env on a nested `done`.
+ACTIVE, AGENT_DONE, AGENT_TERMINATED = "active", "agent_done", "agent_terminated"
 
 
 class Episodes:
@@ -48,6 +50,9 @@ class Episodes:
         fresh[IS_INIT] = np.ones((len(copies), 1), bool)
         for flag in (DONE, TERMINATED, TRUNCATED):
             fresh[flag] = self._never[copies]
+        for group in self.simulator.groups:
+            for name in (AGENT_DONE, AGENT_TERMINATED) if group.may_be_inactive else ():
+                fresh[group.key(name)] = np.zeros((len(copies), *group.shape, 1), bool)
         if len(copies) < self.simulator.copies:
             for key, rows in fresh.items():
                 fresh[key] = self.now[key].copy()

@@ -31,6 +31,8 @@ _DEFAULTS: dict[str, Any] = {
     "clip_rewards": False,
     "end_on_life_loss": False,
     "transforms": [],
+    "groups": {},
+    "state": False,
 }
 
 

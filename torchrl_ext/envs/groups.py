@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from gymnasium.spaces import Space
@@ -20,6 +20,7 @@ class Group:
 
     A single-agent env has one group with no `agents`: its keys lie at the root and its tensors
     have no agent dimension. Otherwise they lie under `name`, with the agents after the batch.
+    `state_space` is that of the env's global state, which only critics and mixers see.
     """
 
     observation_space: Space[Any]
@@ -28,6 +29,16 @@ class Group:
     agents: tuple[str, ...] = ()
     masked: bool = False
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    acts: Literal["always", "while_present", "in_turns"] = "always"
+    state_space: Space[Any] | None = None
+
+    @property
+    def may_be_inactive(self) -> bool:
+        return self.acts != "always"
+
+    @property
+    def takes_turns(self) -> bool:
+        return self.acts == "in_turns"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,9 +57,18 @@ class Group:
         return spaces.keyed_leaves(self.action_space, ("action",))
 
     @property
+    def states(self) -> dict[Key, Leaf]:
+        return {} if self.state_space is None else spaces.keyed_leaves(self.state_space, ("state",))
+
+    def state_key(self, *names: str) -> Key:
+        """Agents that take turns each keep the state of their own move. Others share one."""
+        return self.key(*names) if self.takes_turns else names
+
+    @property
     def observed_keys(self) -> list[Key]:
         """What an actor may see, by its keys in a view."""
-        return [*self.observations, *([("action_mask",)] if self.masked else [])]
+        flags = {"action_mask": self.masked, "active": self.may_be_inactive}
+        return [*self.observations, *((name,) for name, is_given in flags.items() if is_given)]
 
     def view(self, rollout: TensorDictBase) -> TensorDictBase:
         """This group's transitions under the keys that TorchRL's losses read by default.
@@ -57,9 +77,10 @@ class Group:
         No tensor is copied.
         """
         view = TensorDict(batch_size=rollout.batch_size)
-        for key in self.observed_keys:
-            view[key] = rollout[self.key(*key)]
-            view["next", *key] = rollout["next", *self.key(*key)]
+        sources = {key: self.key(*key) for key in self.observed_keys}
+        for key, source in (sources | {key: self.state_key(*key) for key in self.states}).items():
+            view[key] = rollout[source]
+            view["next", *key] = rollout["next", *source]
         view.update(rollout[self.key("policy")].to_dict())
         reward = view["next", "reward"] = rollout["next", *self.key("reward")]
         for flag in ("done", "terminated"):
@@ -83,13 +104,16 @@ class Group:
             "name": self.name,
             "agents": self.agents,
             "masked": self.masked,
+            "acts": self.acts,
+            "state_space": None if self.state_space is None else spaces.describe(self.state_space),
         }
 
     @classmethod
     def rebuild(cls, description: dict[str, Any]) -> Group:
         fields = dict(description)
-        for name in ("observation_space", "action_space"):
-            fields[name] = spaces.rebuild(fields[name])
+        for name, space in description.items():
+            if name.endswith("_space") and space is not None:
+                fields[name] = spaces.rebuild(space)
         return cls(**fields)
 
 

@@ -36,6 +36,12 @@ class Simulator(ABC):
     """Copies of an env, stepped together on NumPy arrays that have one row per copy.
 
     It never resets by itself, and never changes an array that it has returned.
+
+    A group that `may_be_inactive` also gets `active`: which agents act on these observations.
+    A step ignores the others' actions, and sets `agent_done`, and `agent_terminated` unless it
+    was a truncation, for the agents whose episodes it ends. Those are no longer active, and show
+    their last observation. Any other inactive agent shows zeros and a mask that allows everything.
+
     """
 
     copies: int
