@@ -13,6 +13,7 @@ rollout_steps: 4
 updates_per_frame: 0.5
 batch_size: 128
 target_every: 256
+tau: null
 epsilon: {start: 1.0, end: 0.04, over: 0.16}
 buffer:
   size: 100_000

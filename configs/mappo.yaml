@@ -1,4 +1,4 @@
-# Multi-agent PPO: the critic sees the observations of the whole group.
+# Multi-agent PPO: the critic sees the global state, or else the whole group.
 defaults:
   - ippo
   - _self_

@@ -28,7 +28,7 @@ def crossq(group: Group, cfg: DictConfig) -> Learner:
 
 @recipe("crossq")
 def train(cfg: DictConfig, run: Run) -> None:
-    learners = [crossq(group, cfg) for group in run.groups]
+    learners = run.each_group(crossq)
     run.fit(run.replay(learners), Update(learners, run.compiler))
 
 

@@ -36,7 +36,7 @@ def discrete_sac(group: Group, cfg: DictConfig) -> Learner:
 
 @recipe("discrete_sac")
 def train(cfg: DictConfig, run: Run) -> None:
-    learners = [discrete_sac(group, cfg) for group in run.groups]
+    learners = run.each_group(discrete_sac)
     run.fit(run.replay(learners), Update(learners, run.compiler))
 
 

@@ -1,11 +1,13 @@
 """Deep Q-learning (Mnih et al., 2015).
 
 Double targets, a dueling head, n-step returns, a distribution of values, noisy layers and
-priorities are options. With all of them it is Rainbow (Hessel et al., 2018).
+priorities are options. With all of them it is Rainbow (Hessel et al., 2018). On a multi-agent
+env it is independent Q-learning (Tan, 1993).
 """
 
 from omegaconf import DictConfig
-from torchrl.objectives import HardUpdate
+from torch import nn
+from torchrl.objectives import HardUpdate, LossModule, SoftUpdate
 
 from torchrl_ext import recipe
 from torchrl_ext.envs import Group
@@ -17,21 +19,29 @@ from torchrl_ext.training import Descent, Every, Learner, Run, Scheduled, Update
 def dqn(group: Group, cfg: DictConfig) -> Learner:
     actor = QActor(group, cfg.model, **cfg.actor)
     kind = DistributionalDQNLoss if actor.atoms > 1 else DQNLoss
-    loss = kind(actor, action_space="categorical", **cfg.loss)
-    loss.make_value_estimator(gamma=cfg.gamma, device=group.device)
-    updates_per_copy = max(round(cfg.target_every * cfg.updates_per_frame), 1)
+    return q_learner(actor, kind(actor, action_space="categorical", **cfg.loss), cfg)
+
+
+def q_learner(actor: QActor, loss: LossModule, cfg: DictConfig, *also: nn.Module) -> Learner:
+    """The targets are copied every `target_every` frames, or with `tau` follow at each update."""
+    loss.make_value_estimator(gamma=cfg.gamma, device=actor.group.device)
+    if cfg.tau:
+        targets = Every(1, SoftUpdate(loss, tau=cfg.tau).step)
+    else:
+        updates_per_copy = max(round(cfg.target_every * cfg.updates_per_frame), 1)
+        targets = Every(updates_per_copy, HardUpdate(loss, value_network_update_interval=1).step)
     return Learner(
         actor,
         loss,
-        Descent(loss, actor, optim=cfg.optim),
-        Every(updates_per_copy, HardUpdate(loss, value_network_update_interval=1).step),
+        Descent(loss, actor, *also, optim=cfg.optim),
+        targets,
         schedules=[Scheduled("epsilon", actor.epsilon, cfg.epsilon)],
     )
 
 
 @recipe("dqn")
 def train(cfg: DictConfig, run: Run) -> None:
-    learners = [dqn(group, cfg) for group in run.groups]
+    learners = run.each_group(dqn)
     run.fit(run.replay(learners), Update(learners, run.compiler))
 
 

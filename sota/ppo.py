@@ -45,7 +45,7 @@ def ppo(group: Group, cfg: DictConfig) -> tuple[Learner, Advantage]:
 
 @recipe("ppo")
 def train(cfg: DictConfig, run: Run) -> None:
-    learners, advantages = zip(*(ppo(group, cfg) for group in run.groups), strict=True)
+    learners, advantages = zip(*run.each_group(ppo), strict=True)
     policy = Policy([learner.actor for learner in learners], cfg.normalize.observations)
     update = Update(learners, run.compiler)
     epochs = OnPolicy(

@@ -32,7 +32,7 @@ def redq(group: Group, cfg: DictConfig) -> Learner:
 
 @recipe("redq")
 def train(cfg: DictConfig, run: Run) -> None:
-    learners = [redq(group, cfg) for group in run.groups]
+    learners = run.each_group(redq)
     run.fit(run.replay(learners), Update(learners, run.compiler))
 
 

@@ -74,7 +74,7 @@ def soft_learner(
 
 @recipe("sac")
 def train(cfg: DictConfig, run: Run) -> None:
-    learners = [sac(group, cfg) for group in run.groups]
+    learners = run.each_group(sac)
     run.fit(run.replay(learners), Update(learners, run.compiler))
 
 

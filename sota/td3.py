@@ -1,6 +1,7 @@
 """Twin delayed DDPG (Fujimoto et al., 2018).
 
-With one critic, no delay and no target noise, it is DDPG (Lillicrap et al., 2016).
+With one critic, no delay and no target noise, it is DDPG (Lillicrap et al., 2016), and with a
+centralised critic as well, MADDPG (Lowe et al., 2017).
 """
 
 from omegaconf import DictConfig
@@ -47,7 +48,7 @@ def td3(group: Group, cfg: DictConfig) -> Learner:
 
 @recipe("td3")
 def train(cfg: DictConfig, run: Run) -> None:
-    learners = [td3(group, cfg) for group in run.groups]
+    learners = run.each_group(td3)
     run.fit(run.replay(learners), Update(learners, run.compiler))
 
 

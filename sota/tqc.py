@@ -36,7 +36,7 @@ def tqc(group: Group, cfg: DictConfig) -> Learner:
 
 @recipe("tqc")
 def train(cfg: DictConfig, run: Run) -> None:
-    learners = [tqc(group, cfg) for group in run.groups]
+    learners = run.each_group(tqc)
     run.fit(run.replay(learners), Update(learners, run.compiler))
 
 

@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from torchrl_ext.recipes import train
     from torchrl_ext.training.agent import Agent, load
     from torchrl_ext.training.result import Result
+    from torchrl_ext.training.scoring import evaluate
 
 __all__ = [
     "Agent",
     "NonFiniteError",
     "Result",
     "UsageError",
+    "evaluate",
     "load",
     "recipe",
     "register_env",
@@ -32,6 +34,7 @@ _LAZY = {
     "train": "recipes",
     "Agent": "training.agent",
     "load": "training.agent",
+    "evaluate": "training.scoring",
     "Result": "training.result",
 }
 

@@ -27,6 +27,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     check.add_argument("--steps", type=int, default=2000)
     check.add_argument("--config-dir", help="a folder of your own configs")
 
+    evaluation = commands.add_parser("eval", help="score a run's agent, perhaps in a changed env")
+    evaluation.add_argument("run", help="a run's folder")
+    evaluation.add_argument("overrides", nargs="*", help="such as eval.episodes=100")
+    evaluation.add_argument("--which", choices=("last", "best"), default="last")
+
     with exit_on_mistake():
         if argv and argv[0][:1] != "-" and argv[0] not in commands.choices:
             raise unknown("command", argv[0], commands.choices)
@@ -41,6 +46,11 @@ def main(argv: Sequence[str] | None = None) -> None:
             from torchrl_ext.listing import describe
 
             print(describe(args.what, args.config_dir, args.imports))
+        elif args.command == "eval":
+            from torchrl_ext.training.scoring import evaluate
+
+            for name, value in evaluate(args.run, *args.overrides, which=args.which).items():
+                print(f"{name} {value:.6g}")
         else:
             _check(args)
 

@@ -56,6 +56,9 @@ models = Registry(
         "mlp": "torchrl_ext.models.bodies:MLP",
         "cnn": "torchrl_ext.models.bodies:CNN",
         "impala": "torchrl_ext.models.bodies:ImpalaResNet",
+        "deepsets": "torchrl_ext.models.team_models:DeepSets",
+        "attention": "torchrl_ext.models.team_models:Attention",
+        "gnn": "torchrl_ext.models.team_models:GraphNetwork",
     },
 )
 SUITES = ("gym", "vmas", "atari", "dm_control", "envpool")

@@ -11,6 +11,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from torchrl_ext.config import overrides as typed
+from torchrl_ext.config.groups import for_group
 from torchrl_ext.config.keys import flatten, is_within, settings
 from torchrl_ext.config.loader import Loader, explained, recipe_names
 from torchrl_ext.config.resume import resumed
@@ -19,7 +20,7 @@ from torchrl_ext.errors import UsageError, unknown
 
 _SHIPPED_SCRIPTS = "torchrl_ext.sota."
 # No script reads these sections, so a user's own script cannot add keys to them.
-_CLOSED_SECTIONS = ("env", "eval", "checkpoint", "collector", "logger")
+_CLOSED_SECTIONS = ("env", "eval", "checkpoint", "collector", "logger", "self_play")
 
 
 def compose(
@@ -60,6 +61,11 @@ def compose(
         implied = [key for key, value in flatten(plain).items() if defaults.get(key) != value]
         cfg = resumed(cfg, [override.key_or_group for override in parsed], implied)
     _check(cfg, original, loader)
+    for name in cfg.groups:
+        try:
+            _check(for_group(cfg, name), original, loader)
+        except UsageError as error:
+            raise UsageError(f"In groups.{name}: {error}") from None
     OmegaConf.set_struct(cfg, True)
     return cfg
 

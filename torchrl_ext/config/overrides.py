@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from hydra.core.config_loader import ConfigLoader
@@ -15,6 +16,7 @@ from torchrl_ext.config.keys import is_schedule
 from torchrl_ext.errors import UsageError
 
 FOLDER_KEYS = ("out", "resume")
+_PATH_KEY = re.compile(r"\+*(out|resume|start_from|groups\.\w+\.frozen)")
 
 
 def quoted(text: object) -> str:
@@ -28,7 +30,7 @@ def parse(overrides: Iterable[str], loader: ConfigLoader) -> list[Override]:
             raise UsageError(f'Give each override as text like "seed=1", not {line!r}.')
         key, _, value = line.partition("=")
         # Hydra would read 2024 as a number and a,b as a sweep, and refuse spaces and accents.
-        is_path = key.lstrip("+") in FOLDER_KEYS and value not in ("", "null")
+        is_path = bool(_PATH_KEY.fullmatch(key)) and value not in ("", "null")
         needs_quotes = is_path and value[0] not in "'\""
         try:
             parsed += parser.parse_overrides([f"{key}={quoted(value)}" if needs_quotes else line])

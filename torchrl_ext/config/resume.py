@@ -1,17 +1,19 @@
-"""The config of a resumed run: the saved one, with the few changes that cannot spoil it."""
+"""A saved config, with the few changes that resuming or evaluating its run allows."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
 from torchrl_ext.config.folders import SWEEP_FILE
 from torchrl_ext.config.keys import flatten, is_within, settings
-from torchrl_ext.config.loader import read_yaml
-from torchrl_ext.config.overrides import FOLDER_KEYS
-from torchrl_ext.errors import UsageError
+from torchrl_ext.config.loader import Loader, read_yaml
+from torchrl_ext.config.overrides import FOLDER_KEYS, apply, parse
+from torchrl_ext.config.rules import check_values
+from torchrl_ext.errors import UsageError, unknown
 
 _CHANGEABLE = (
     "frames",
@@ -27,6 +29,7 @@ _CHANGEABLE = (
     "eval.episodes",
     "eval.max_steps",
 )
+_FOR_EVALUATION = ("env", "groups", "eval", "seed", "imports")
 
 
 def saved_config(run_dir: Path) -> DictConfig:
@@ -70,3 +73,21 @@ def resumed(asked: DictConfig, named: Collection[str], implied: Collection[str])
                 )
     cfg.resume = str(run_dir)
     return cfg
+
+
+def for_evaluation(run_dir: Path, overrides: Iterable[str]) -> tuple[DictConfig, set[str]]:
+    """The saved config with `overrides`, and the groups that they give a new player."""
+    loader = Loader()
+    cfg, changed = loader.load("base"), set()
+    cfg.merge_with(saved_config(run_dir))
+    known = [key for key in settings(cfg) if key.partition(".")[0] in _FOR_EVALUATION]
+    for override in parse(overrides, loader.hydra):
+        key = override.key_or_group
+        if not any(is_within(key, each) for each in known):
+            raise unknown("key for an evaluation:", key, known)
+        if match := re.fullmatch(r"groups\.(\w+)\.\w+", key):
+            changed.add(match[1])
+            cfg.groups[match[1]] = {}
+        apply(override, cfg)
+    check_values(cfg, set(known))
+    return cfg, changed

@@ -189,7 +189,7 @@ RULES: dict[str, Rule] = {
     "updates_per_frame": POSITIVE,
     "num_critics": count(1),
     "policy_delay": count(1),
-    "tau": SHARE,
+    "tau": or_else(SHARE, None),
     "loss.alpha_init": POSITIVE,
     "loss.fixed_alpha": FLAG,
     "target_entropy": or_else(NUMBER, "auto"),
@@ -227,3 +227,5 @@ def check_values(cfg: DictConfig, keys: set[str]) -> None:
             raise UsageError(f"{key} must be {rule.expected}, not {value!r}.")
         if rule.is_count and isinstance(value, float):
             OmegaConf.update(cfg, key, int(value))
+    if "tau" in keys and cfg.tau is None and "target_every" not in keys:
+        raise UsageError(f"tau must be {SHARE.expected} in a recipe that has no target_every.")

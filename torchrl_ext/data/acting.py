@@ -12,13 +12,13 @@ from torchrl.modules import set_recurrent_mode
 
 from torchrl_ext.envs.spaces import Arrays, Key, as_key
 from torchrl_ext.graph import Compiler
-from torchrl_ext.models import Policy
+from torchrl_ext.models import Controller
 
 
 class Acting:
     """Runs `policy` one step at a time as a graph, and carries its memory between the steps."""
 
-    def __init__(self, policy: Policy, compiler: Compiler, name: str, explore: bool) -> None:
+    def __init__(self, policy: Controller, compiler: Compiler, name: str, explore: bool) -> None:
         self.policy = policy
         self._exploration = ExplorationType.RANDOM if explore else ExplorationType.DETERMINISTIC
         self._graph = compiler.graph(self._decide, name)

@@ -12,6 +12,7 @@ from torchrl.data import ReplayBuffer
 from torchrl_ext.data.samplers import UniformSampler, as_sequences
 from torchrl_ext.data.storage import TransitionStorage
 from torchrl_ext.envs.batched import to_arrays
+from torchrl_ext.envs.groups import MASK
 from torchrl_ext.envs.spaces import Arrays
 
 
@@ -54,7 +55,10 @@ class TransitionBuffer(ReplayBuffer):
             info = {key: value.unsqueeze(-1).expand_as(rows) for key, value in info.items()} | mask
         batch = self.storage.get(rows)
         for view in batch.values():
+            own = view.get(MASK, None)
             view.update(info)
+            if own is not None and MASK in info:
+                view[MASK] = own & info[MASK].unsqueeze(-1)
         return batch.set("index", index.unsqueeze(-1).expand_as(rows) if self._length else index)
 
 

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.collectors import BaseCollector, MultiSyncCollector
 from torchrl.envs import EnvBase
 
+from torchrl_ext.data.attendance import Attendance
 from torchrl_ext.data.fast_collector import FastCollector
+from torchrl_ext.data.self_play import SelfPlay
 from torchrl_ext.data.stock_collectors import direct_collector, process_collector
+from torchrl_ext.data.tally import Tally
 from torchrl_ext.envs import EnvMaker
 from torchrl_ext.envs.batched import to_arrays
+from torchrl_ext.envs.groups import MASK
 from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.envs.transforms import transform_state
 from torchrl_ext.errors import NonFiniteError, notify
@@ -44,8 +46,9 @@ class Collection:
         config: Mapping[str, Any],
         seed: int,
         compiler: Compiler,
+        self_play: SelfPlay | None = None,
     ) -> None:
-        self.env, self.policy, self.steps = env, policy, steps
+        self.env, self.policy, self.steps, self.self_play = env, policy, steps, self_play
         self.copies = env.batch_size[0]
         self.frames_per_round = self.copies * steps
         self.frames = 0
@@ -57,12 +60,14 @@ class Collection:
         self._arrays: Arrays = {}
         self._floats: Arrays = {}
         self._leaves: list[Tensor] = []
-        self._rewards: list[NDArray[np.float32]] = []
-        self._agents = sum(len(group.agents) or 1 for group in policy.groups)
-        self._sums: defaultdict[str, float] = defaultdict(float)
+        self._attendances: list[Attendance] = []
+        self._pending: dict[str, Arrays] = {group.name: {} for group in policy.groups}
+        self.tally = Tally(policy.groups)
 
     def collect(self) -> TensorDictBase:
         """The next round, as `{group name: view}` of shape `[copies, steps]`, on the CPU."""
+        if self.self_play:
+            self.self_play.before_round(self.frames)
         collector = self._started()
         is_fast = isinstance(collector, FastCollector)
         if not is_fast:
@@ -80,7 +85,9 @@ class Collection:
         # One sum per array is the cheapest way to see that all of it is finite.
         if not math.isfinite(sum([float(np.vdot(a, a)) for a in self._floats.values()])):
             self._refuse_non_finite(self._floats)
-        self._count()
+        for attendance in self._attendances:
+            attendance.refresh()
+        self.tally.add(self._arrays)
         self.frames += self.frames_per_round
         return self.views
 
@@ -100,15 +107,16 @@ class Collection:
             seed = derive_seed(self._seed, "from frame", self.frames)
             self.env.set_seed(seed)
             size = self.frames_per_round
+            policy = self.self_play.rivalry if self.self_play else self.policy
             if self._config["name"] == "process":
                 workers = self._config["workers"]
-                collector = process_collector(self._make_env, seed, self.policy, size, workers)
+                collector = process_collector(self._make_env, seed, policy, size, workers)
             elif self._config["name"] == "direct":
-                collector = direct_collector(self.env, self.policy, size)
+                collector = direct_collector(self.env, policy, size)
             else:
                 collector = FastCollector(
                     self.env,
-                    self.policy,
+                    policy,
                     frames_per_batch=size,
                     return_same_td=True,
                     compiler=self._compiler,
@@ -119,9 +127,13 @@ class Collection:
     def _adopt(self, rollout: TensorDictBase) -> None:
         self._rollout, self._arrays = rollout, to_arrays(rollout)
         for group in self.policy.groups:
-            self.views[group.name] = group.view(rollout)
+            view = group.view(rollout)
+            if group.may_be_inactive:
+                self._attendances += [Attendance(group, rollout, view, self._pending[group.name])]
+            elif self.self_play:
+                view[MASK] = view["learns"].squeeze(-1)
+            self.views[group.name] = view
         self._leaves = list(self.views.values(True, True))
-        self._rewards = [self._arrays["next", *g.key("reward")] for g in self.policy.groups]
         watched = [
             key
             for group in self.policy.groups
@@ -129,6 +141,7 @@ class Collection:
                 *(group.key(*key) for key in group.observations),
                 group.key("policy", "action"),
                 *(("next", *group.key(*key)) for key in (*group.observations, ("reward",))),
+                *((*time, *group.state_key(*k)) for k in group.states for time in ((), ("next",))),
             )
         ]
         self._floats = {k: self._arrays[k] for k in watched if self._arrays[k].dtype.kind == "f"}
@@ -140,7 +153,7 @@ class Collection:
             if not finite.all() and "episode_return" not in key:
                 step, copy = np.argwhere(~finite.swapaxes(0, 1))[0][:2]
                 # Within a step: the observation, then the action, then what followed.
-                order = 2 if key[0] == "next" else 0 if "observation" in key else 1
+                order = 2 if key[0] == "next" else int("action" in key)
                 found.append((step, order, copy, key, array[~finite][0]))
         if found:
             step, order, copy, key, value = min(found)
@@ -148,32 +161,6 @@ class Collection:
             source = "The policy" if order == 1 else f"Copy {copy} of the env"
             frame = self.frames + (step + 1) * self.copies
             raise NonFiniteError(f"{source} gave {value} in its {name} near frame {frame:,}.")
-
-    def _count(self) -> None:
-        groups, arrays, sums = self.policy.groups, self._arrays, self._sums
-        sums["frames"] += self.frames_per_round
-        for rewards in self._rewards:
-            sums["step_reward"] += float(np.add.reduce(rewards, None)) / self._agents
-        if not np.count_nonzero(arrays["next", "done"]):
-            return
-        done = arrays["next", "done"][..., 0]
-        if ("next", "life_lost") in arrays:  # The game, and its return, go on.
-            done = done & ~arrays["next", "life_lost"][..., 0]
-        sums["episodes"] += int(done.sum())
-        sums["episode_length"] += float(arrays["next", "episode_length"][done].sum())
-        sums["truncated_share"] += float((~arrays["next", "terminated"][done]).sum())
-        for group in groups:
-            total = float(arrays["next", *group.key("episode_return")][done].sum())
-            sums["episode_return"] += total / self._agents
-            if len(groups) > 1:
-                sums[f"episode_return/{group.name}"] += total / len(group.agents)
-
-    def take_metrics(self) -> dict[str, float]:
-        """Means over the steps taken, and over the episodes ended, since the last call."""
-        sums, self._sums = self._sums, defaultdict(float)
-        frames, episodes = sums.pop("frames", 0), sums.pop("episodes", 0)
-        metrics = {"step_reward": sums.pop("step_reward") / frames} if frames else {}
-        return metrics | {name: total / episodes for name, total in sums.items() if episodes}
 
     def transform_state(self) -> dict[str, torch.Tensor]:
         if isinstance(self._collector, MultiSyncCollector) and self._make_env.config["transforms"]:
@@ -186,10 +173,15 @@ class Collection:
         return {
             "frames": self.frames,
             "collector": self._started().state_dict() if is_fast else None,
+            "pending": self._pending,
+            "self_play": self.self_play.state_dict() if self.self_play else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frames = state["frames"]
+        self._pending |= state.get("pending", {})
+        if self.self_play:
+            self.self_play.load_state_dict(state["self_play"])
         if state["collector"] is None or state["collector"]["env"] is None:
             notify("The env could not be saved mid-episode, so its copies start new episodes.")
         else:

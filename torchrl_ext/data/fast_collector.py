@@ -17,7 +17,7 @@ from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.spaces import Arrays, Key
 from torchrl_ext.errors import UsageError
 from torchrl_ext.graph import Compiler
-from torchrl_ext.models import Policy
+from torchrl_ext.models import Controller
 
 
 class FastCollector(BaseCollector):
@@ -29,7 +29,7 @@ class FastCollector(BaseCollector):
     def __init__(
         self,
         env: EnvBase,
-        policy: Policy,
+        policy: Controller,
         *,
         frames_per_batch: int,
         total_frames: int = -1,

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from torchrl_ext.data.collection import Collection
 from torchrl_ext.data.ring import Ring
 from torchrl_ext.data.source import Minibatch, Source
+from torchrl_ext.envs.groups import MASK
 from torchrl_ext.envs.spaces import Key
+from torchrl_ext.models.normalizer import var_mean
 
 
 class OnPolicy(Source):
@@ -76,8 +78,12 @@ class OnPolicy(Source):
         batch = TensorDict(columns, (len(rows), *self._row_shape))
         if self._standardizes:  # here and not in the loss, which may see only a chunk
             for view in batch.values():
-                std, mean = torch.std_mean(view["advantage"])
-                view["advantage"] = (view["advantage"] - mean) / (std + 1e-8)
+                advantage, mask = view["advantage"], view.get(MASK, None)
+                if mask is None:
+                    variance, mean = torch.var_mean(advantage)
+                else:
+                    variance, mean = var_mean(advantage.flatten(), mask.flatten())
+                view["advantage"] = (advantage - mean) / (variance.sqrt() + 1e-8)
         return batch
 
     def updates_within(self, frames: int) -> int:

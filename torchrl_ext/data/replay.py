@@ -70,7 +70,7 @@ class Replay(Source):
             folder=folder if self._place == "disk" else None,
             most_rows=total_frames and total_frames + collection.frames_per_round,
         )
-        self.rings = storage.rings
+        self.rings |= storage.rings
         self._is_prioritized = config["prioritized"]
         sampler = UniformSampler()
         if self._is_prioritized:
@@ -124,9 +124,12 @@ class Replay(Source):
     def _prepared(self, batch: TensorDictBase) -> TensorDictBase:
         for group in self.policy.groups:
             view = self.policy.normalizer(group.name)(batch[group.name])
-            if self.policy.memory_shapes:
+            if group.key("memory") in self.policy.memory_shapes:
                 # The memory that values `next` must have seen the step before it, too.
-                view["next", "previous"] = view.select("observation", "memory")
+                previous = view.select("observation", "state", "memory", "active", strict=False)
+                view["next", "previous"] = previous
+                if group.takes_turns:
+                    view["next", "previous", "active"] = view["moved"]
             batch[group.name] = view
         return batch
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from torchrl.data.replay_buffers import Sampler
 
 from torchrl_ext.data.storage import TransitionStorage
+from torchrl_ext.envs.groups import MASK
 
 Draw = tuple[Tensor, dict[Any, Tensor]]
-MASK = ("collector", "mask")  # TorchRL's losses leave out the steps where this is false.
 
 _FAN_OUT = 32
 

@@ -31,6 +31,8 @@ class Source(ABC):
     def __init__(self, collection: Collection, batch_size: int) -> None:
         self.collection, self.batch_size = collection, batch_size
         self.rings: dict[str, Ring] = {}  # checkpointed by their new rows alone
+        if collection.self_play:
+            self.rings["rivals"] = collection.self_play.pool
         self.schedules: list[Scheduled] = []
 
     @abstractmethod

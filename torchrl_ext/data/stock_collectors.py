@@ -15,11 +15,11 @@ from torchrl.weight_update import SharedMemWeightSyncScheme
 from torchrl_ext.envs import EnvMaker
 from torchrl_ext.envs.spaces import Key
 from torchrl_ext.errors import UsageError
-from torchrl_ext.models import Policy
+from torchrl_ext.models import Controller
 from torchrl_ext.seeding import derive_seed, seed_everything
 
 
-def _options(policy: Policy) -> dict[str, Any]:
+def _options(policy: Controller) -> dict[str, Any]:
     # TorchRL's probe for the buffers' keys fails on actions that nest several levels deep.
     nests = any(len(key) > 2 for group in policy.groups for key in group.actions)
     return {
@@ -31,7 +31,7 @@ def _options(policy: Policy) -> dict[str, Any]:
     }
 
 
-def direct_collector(env: EnvBase, policy: Policy, frames_per_batch: int) -> BaseCollector:
+def direct_collector(env: EnvBase, policy: Controller, frames_per_batch: int) -> BaseCollector:
     return Collector(
         _with_memory(env, policy.memory_shapes),
         policy,
@@ -43,7 +43,7 @@ def direct_collector(env: EnvBase, policy: Policy, frames_per_batch: int) -> Bas
 
 
 def process_collector(
-    make_env: EnvMaker, seed: int, policy: Policy, frames_per_batch: int, workers: int
+    make_env: EnvMaker, seed: int, policy: Controller, frames_per_batch: int, workers: int
 ) -> BaseCollector:
     copies = make_env.config["num_envs"]
     if copies % workers:

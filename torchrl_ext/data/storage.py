@@ -26,6 +26,7 @@ class TransitionStorage(Storage):
 
     `get` gives `{group name: view}`. With `n_step`, its `next` lies up to that many steps on,
     never past the episode's end, with the discounted rewards between and `steps_to_next_obs`.
+    It also stops short where an agent joins or leaves, and so at every change of turn.
     """
 
     def __init__(
@@ -52,8 +53,9 @@ class TransitionStorage(Storage):
             (group.name, *key): FramePool(Ring(frames, device, folder), len(group.shape))
             for group in groups
             for key, leaf in group.observations.items()
-            if is_image(leaf) and leaf.dtype == np.uint8
+            if is_image(leaf) and leaf.dtype == np.uint8 and not group.takes_turns
         }
+        self._attendances = [(group.name, "active") for group in groups if group.may_be_inactive]
         self.rings = {"replay": self.ring}
         self.rings |= {f"frames{i}": pool.ring for i, pool in enumerate(self._pools.values())}
         self.first = 0
@@ -118,10 +120,15 @@ class TransitionStorage(Storage):
         else:
             self._span_on_host[:] = self.first, self.ring.written
 
-    def steps_ahead(self, rows: Tensor, most: int) -> Tensor:
-        """How many of the `most` steps after each row are stored and in its episode."""
+    def steps_ahead(self, rows: Tensor, most: int, same: Sequence[Key] = ()) -> Tensor:
+        """How many of the `most` steps after each row are in its episode and keep `same`."""
         later = rows.unsqueeze(-1) + self.copies * torch.arange(1, most + 1, device=rows.device)
-        return _leading((later < self.span[1]) & ~self._starts(later))
+        follows = (later < self.span[1]) & ~self._starts(later)
+        for key in same:
+            column = self.ring.columns[key].flatten(1)
+            kept = column[later % self.max_size] == column[rows.unsqueeze(-1) % self.max_size]
+            follows = follows & kept.all(-1)
+        return _leading(follows)
 
     def steps_behind(self, rows: Tensor, most: int) -> Tensor:
         earlier = rows.unsqueeze(-1) - self.copies * torch.arange(most, device=rows.device)
@@ -136,7 +143,7 @@ class TransitionStorage(Storage):
         rows = torch.as_tensor(index, device=self.device)
         slots = last_slots = rows % self.max_size
         if self._n_step > 1:
-            ahead = self.steps_ahead(rows, self._n_step - 1)
+            ahead = self.steps_ahead(rows, self._n_step - 1, self._attendances)
             last_slots = (rows + self.copies * ahead) % self.max_size
         batch = TensorDict(batch_size=rows.shape)
         for key, column in self.ring.columns.items():

@@ -13,7 +13,9 @@ from torchrl.envs import EnvBase
 
 from torchrl_ext import registry
 from torchrl_ext.envs.batched import BatchedEnv
+from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.gym import GymSimulator
+from torchrl_ext.envs.players import Player, WithPlayers
 from torchrl_ext.envs.simulator import Simulator
 from torchrl_ext.envs.torchrl import TorchRLSimulator
 from torchrl_ext.envs.transforms import with_transforms
@@ -47,8 +49,12 @@ def make_env(config: Mapping[str, Any] | str, seed: int = 0, **changes: Any) -> 
 class EnvMaker:
     """Makes envs from one config. It holds their factory, so it can travel to a worker."""
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
-        self.config = _DEFAULTS | from_config(config)
+    def __init__(
+        self,
+        config: Mapping[str, Any],
+        players: Mapping[str, Callable[[Group], Player]] | None = None,
+    ) -> None:
+        self.config, self._players = _DEFAULTS | from_config(config), players
         self._factory = self._find_factory()
 
     def __call__(self, seed: int, num_envs: int | None = None) -> EnvBase:
@@ -60,6 +66,8 @@ class EnvMaker:
             else:
                 simulator = self._simulator(copies)
             on_error.callback(simulator.close)
+            if self._players:
+                simulator = WithPlayers(simulator, self._players)
             simulator.seed(seed)
             rules = {name: config[name] for name in ("clip_rewards", "end_on_life_loss")}
             env = BatchedEnv(simulator, config["max_steps"], **rules)

@@ -13,6 +13,8 @@ from torchrl.envs import EnvBase, TransformedEnv
 from torchrl_ext.envs import spaces
 from torchrl_ext.envs.spaces import Key, Leaf
 
+MASK = ("collector", "mask")  # TorchRL's losses leave out a view's rows where this is false.
+
 
 @dataclass(frozen=True, eq=False)
 class Group:

@@ -10,20 +10,25 @@ from torchrl_ext.models.actors import (
 )
 from torchrl_ext.models.critics import DiscreteQCritic, QCritic, ValueCritic
 from torchrl_ext.models.layers import running_statistics
+from torchrl_ext.models.mixers import Mixer
 from torchrl_ext.models.network import Network
-from torchrl_ext.models.policy import Policy
+from torchrl_ext.models.policy import Controller, Policy
+from torchrl_ext.models.team_models import TeamModel
 
 __all__ = [
     "ActionLayout",
     "Actor",
+    "Controller",
     "DeterministicActor",
     "DiscreteQCritic",
+    "Mixer",
     "Network",
     "Policy",
     "QActor",
     "QCritic",
     "SquashedGaussianActor",
     "StochasticActor",
+    "TeamModel",
     "ValueCritic",
     "running_statistics",
 ]

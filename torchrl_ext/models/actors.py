@@ -45,8 +45,12 @@ class Actor(TensorDictModuleBase):
 
     @property
     def in_keys(self) -> list[Any]:
-        keys = [*self.network.in_keys, *([("action_mask",)] if self.group.masked else [])]
+        keys = [*self.network.in_keys, *[("action_mask",)] * self.group.masked]
         return [key[0] if len(key) == 1 else key for key in keys]
+
+    @property
+    def model(self) -> Mapping[str, Any]:
+        return self._arguments["model"]
 
     @property
     def is_exploring(self) -> bool:
@@ -57,13 +61,13 @@ class Actor(TensorDictModuleBase):
         return {"kind": kind, "group": self.group.describe(), "arguments": self._arguments}
 
     @staticmethod
-    def rebuild(description: Mapping[str, Any]) -> Actor:
+    def rebuild(description: Mapping[str, Any], group: Group | None = None) -> Actor:
         kind = Actor._kinds.get(description["kind"])
         if kind is None:
             raise UsageError(
                 f"This agent's actor is {description['kind']}. Import or define it before loading."
             )
-        return kind(Group.rebuild(description["group"]), **description["arguments"])
+        return kind(group or Group.rebuild(description["group"]), **description["arguments"])
 
 
 class _ProbabilisticActor(Actor):

@@ -31,6 +31,8 @@ class _Critic(TensorDictModuleBase):
     ) -> None:
         super().__init__()
         config = {**model, **{key: value for key, value in changes.items() if value is not None}}
+        if config["id"] != model["id"]:
+            config["kwargs"] = changes.get("kwargs") or {}
         self.network = Network(
             group,
             config,
@@ -50,7 +52,7 @@ class _Critic(TensorDictModuleBase):
 
 
 class ValueCritic(_Critic):
-    """V(s), as `state_value`. A `centralized` one sees the observations of the whole group."""
+    """V(s), as `state_value`. A `centralized` one sees the whole group, as `Network` describes."""
 
     def __init__(self, group: Group, model: Mapping[str, Any], **options: Any) -> None:
         super().__init__(group, model, "state_value", **options)

@@ -15,9 +15,10 @@ from torchrl_ext import registry
 from torchrl_ext.config.keys import flatten
 from torchrl_ext.envs.spaces import Key, Leaf, choice_sizes, is_image, shape_of
 from torchrl_ext.errors import UsageError, unknown
+from torchrl_ext.models.team_models import TeamModel
 
 # Settings of the `model` config that go to any model that names them.
-_SHARED_SETTINGS = ("hidden", "activation", "init", "dropout", "norm", "noisy")
+_SHARED_SETTINGS = ("hidden", "activation", "init", "dropout", "norm", "noisy", "position_size")
 
 
 def build_model(
@@ -26,7 +27,7 @@ def build_model(
     """The model called `name`, and how many features it returns."""
     factory = _factory(name)
     named = registry.parameters_of(factory)
-    kwargs = {key: config[key] for key in _SHARED_SETTINGS if key in named}
+    kwargs = {key: config[key] for key in _SHARED_SETTINGS if key in named and key in config}
     if name == config["id"]:
         kwargs |= config["kwargs"]
     registry.check_arguments(factory, "(in_shape, **model.kwargs)", in_shape, **kwargs)
@@ -35,7 +36,13 @@ def build_model(
     # This call also fills in lazy layers, before an optimiser or a target network meets them.
     training = model.training
     with torch.no_grad():
-        features = model.eval()(torch.zeros(2, *in_shape))
+        if is_team_model(name):
+            size = config["position_size"]
+            positions = torch.zeros(1, 2, size) if size else None
+            present = torch.ones(1, 2, dtype=torch.bool)
+            features = model.eval()(torch.zeros(1, 2, *in_shape), present, positions)[0]
+        else:
+            features = model.eval()(torch.zeros(2, *in_shape))
     model.train(training)
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
         found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
@@ -48,9 +55,16 @@ def build_body(inputs: int, config: Mapping[str, Any]) -> tuple[nn.Module, int]:
     body, size = build_model(config["id"], (inputs,), config)
     named = registry.parameters_of(_factory(config["id"]))
     if any(config[key] and key not in named for key in ("norm", "dropout")):
+        if is_team_model(config["id"]):
+            raise UsageError(f"The model {config['id']} takes no norm and no dropout.")
         more, size = build_model("mlp", (size,), config)
         body = nn.Sequential(body, more)
     return body, size
+
+
+def is_team_model(name: str) -> bool:
+    factory = _factory(name)
+    return isinstance(factory, type) and issubclass(factory, TeamModel)
 
 
 def _factory(name: str) -> Callable[..., nn.Module]:
@@ -74,13 +88,16 @@ class ObservationEncoder(nn.Module):
 
     def __init__(self, leaves: Mapping[Key, Leaf], config: Mapping[str, Any]) -> None:
         super().__init__()
-        named = {".".join(key[1:]) or "observation": leaf for key, leaf in leaves.items()}
+        named = {_name(key): leaf for key, leaf in leaves.items()}
         encoders = flatten(config["encoders"])
+        if any(key[0] == "state" for key in leaves):  # The others are for an actor's encoder.
+            encoders = {name: model for name, model in encoders.items() if name in named}
         for name in encoders.keys() - named.keys():
             raise unknown("observation key in model.encoders:", name, named)
         (first, *others) = named.values()
         is_grid = not others and isinstance(first, Box) and len(first.shape) > 1
-        self.includes_body = is_grid and config["id"] != "mlp" and not encoders
+        takes_grid = config["id"] != "mlp" and not is_team_model(config["id"])
+        self.includes_body = is_grid and takes_grid and not encoders
         self.parts = nn.ModuleList()
         self.size = 0
         for name, leaf in named.items():
@@ -98,6 +115,10 @@ class ObservationEncoder(nn.Module):
     def forward(self, arrays: Sequence[Tensor]) -> Tensor:
         features = [part(array) for part, array in zip(self.parts, arrays, strict=True)]
         return features[0] if len(features) == 1 else torch.cat(features, -1)
+
+
+def _name(key: Key) -> str:
+    return ".".join(key[1:] if key[0] == "observation" and key[1:] else key)
 
 
 class _OneHot(nn.Module):

@@ -20,13 +20,23 @@ class Memory(nn.Module):
         self.from_input = nn.Linear(inputs, gates * size)
         self.from_state = nn.Linear(size, gates * size)
 
-    def forward(self, inputs: Tensor, state: Tensor, is_init: Tensor | None = None) -> Tensor:
-        """The state after each step of `inputs[time, batch]`. Its first `size` are the output."""
+    def forward(
+        self,
+        inputs: Tensor,
+        state: Tensor,
+        is_init: Tensor | None = None,
+        active: Tensor | None = None,
+    ) -> Tensor:
+        """The state after each step of `inputs[time, batch]`. Its first `size` are the output.
+
+        A step that is not `active` leaves it as it was.
+        """
         states = []
         for step, projected in enumerate(self.from_input(inputs).unbind(0)):
             if is_init is not None:
                 state = state * ~is_init[step]
-            state = self._lstm(projected, state) if self.is_lstm else self._gru(projected, state)
+            new = self._lstm(projected, state) if self.is_lstm else self._gru(projected, state)
+            state = new if active is None else torch.where(active[step], new, state)
             states.append(state)
         return torch.stack(states)
 

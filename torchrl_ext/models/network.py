@@ -1,9 +1,9 @@
-"""The network inside every actor and critic: encoder, body, optional memory, linear head."""
+"""The network inside every actor and critic, which serves all the agents of a group."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -12,36 +12,19 @@ from torchrl.modules import recurrent_mode
 
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.spaces import Key, shape_of
-from torchrl_ext.models.encoders import ObservationEncoder, build_body, build_model
-from torchrl_ext.models.layers import Streams, linear, module_list
-from torchrl_ext.models.memory import Memory
-
-_STREAM_WIDTH = 64
-
-
-class _Inputs(NamedTuple):
-    """Each of shape `[rows, steps, agents, ...]`."""
-
-    arrays: list[Tensor]
-    extra: Tensor | None
-    state: Tensor | None
-    is_init: Tensor | None
-
-    def of_agent(self, agent: int, sees_all: bool) -> _Inputs:
-        def own(tensor: Tensor | None) -> Any:
-            return None if tensor is None else tensor[:, :, agent : agent + 1]
-
-        mine = self._replace(state=own(self.state), is_init=own(self.is_init))
-        if sees_all:
-            return mine
-        return mine._replace(arrays=list(map(own, self.arrays)), extra=own(self.extra))
+from torchrl_ext.errors import UsageError
+from torchrl_ext.models.encoders import is_team_model
+from torchrl_ext.models.layers import module_list
+from torchrl_ext.models.positions import find_position
+from torchrl_ext.models.trunk import Inputs, Layout, Trunk
 
 
 class Network(nn.Module):
     """Maps a group's view, and `extra` features such as an action, to `outputs` per agent.
 
-    Several `outputs` come from separate streams, side by side. A centralised network sees
-    all of the group's agents at once.
+    Several `outputs` come from separate streams, side by side. A centralised network sees the
+    global state, or else all observations, and every agent's `extra`. Where agents take turns,
+    nobody else observes or acts, so it sees the state beside the mover's own observation.
 
     With `model.memory` it starts from the state under `memory_key`, or else from zeros, and
     writes the new one under `next`. In TorchRL's recurrent mode the view's last batch dimension
@@ -60,124 +43,81 @@ class Network(nn.Module):
         memory_key: str = "memory",
     ) -> None:
         super().__init__()
-        self.memory_key = memory_key
-        self.ranks = {key: len(shape_of(leaf)) for key, leaf in group.observations.items()}
-        self.agents, self.centralized = len(group.agents) or 1, centralized
-        seen = self.agents if centralized else 1
+        self.memory_key, self._shape = memory_key, group.shape
+        self.agents = len(group.agents) or 1
         trunks = 1 if config["share_params"] else self.agents
-        # One pass of a shared centralised trunk gives every agent its own outputs.
-        heads = seen if trunks == 1 else 1
+        is_team = is_team_model(config["id"])
+        if is_team:
+            _refuse_unfit_team(group, config)
+        self._position = find_position(group, config.get("position")) if is_team else None
+        centralized = centralized and bool(group.agents) and not is_team
+        self.is_joint = centralized and not group.takes_turns
+        self._sees_state = self.is_joint and bool(group.states)
+        leaves = group.observations | (group.states if centralized else {})
+        if self.is_joint:
+            leaves = group.states or leaves
+            observed = 1 if self._sees_state else self.agents
+            # One pass of a shared trunk gives every agent its own outputs.
+            heads = self.agents if trunks == 1 else 1
+            layout = Layout(self.agents, observed, self.agents * group.may_be_inactive, heads)
+        else:
+            ids = self.agents if config.get("agent_ids") and trunks == 1 else 0
+            size = len(self._position.indices) if self._position else 0
+            layout = Layout(flags=ids, position_size=size)
         self.trunks = module_list(
-            _Trunk(group, config, seen, extra, outputs, heads, head_gain) for _ in range(trunks)
+            Trunk(leaves, config, layout, extra, outputs, head_gain) for _ in range(trunks)
         )
+        self._ranks = {key: len(shape_of(leaf)) for key, leaf in leaves.items()}
         memory = self.trunks[0].memory
         self.memory_shape = (*group.shape, memory.state_size) if memory else None
-        self.in_keys: list[Key] = list(self.ranks)
+        self._reads_active = group.may_be_inactive and bool(self.is_joint or is_team or memory)
+        self.in_keys: list[Key] = [*leaves, *[("active",)] * self._reads_active]
         if memory:
             self.in_keys += [(memory_key,), ("is_init",), ("previous",)]
 
     def forward(self, view: TensorDictBase, extra: Tensor | None = None) -> Tensor:
-        (first_key, first_rank), *_ = self.ranks.items()
+        (first_key, first_rank), *_ = self._ranks.items()
         first = view.get(first_key)
-        leading = first.shape[: first.ndim - first_rank]
+        has_agents = bool(self._shape) and not self._sees_state
+        batch = first.shape[: first.ndim - first_rank - has_agents]
         steps = view.batch_size[-1] if self.memory_shape and recurrent_mode() else 1
+        previous = view.get("previous", None) if self.memory_shape else None
 
-        def shaped(tensor: Tensor | None) -> Any:
+        def shaped(tensor: Tensor | None, has_agents: bool = bool(self._shape)) -> Any:
             if tensor is None:
                 return None
-            return tensor.reshape(-1, steps, self.agents, *tensor.shape[len(leading) :])
+            agents = self.agents if has_agents else 1
+            return tensor.reshape(-1, steps, agents, *tensor.shape[len(batch) + has_agents :])
 
-        arrays, state, is_init = [shaped(view.get(key)) for key in self.ranks], None, None
-        if self.memory_shape:
-            previous = view.get("previous", None)
-            state = shaped((view if previous is None else previous).get(self.memory_key, None))
+        def observed(key: Key, has_agents: bool) -> Tensor:
+            own = shaped(view.get(key), has_agents)
             if previous is None:
-                is_init = shaped(view.get("is_init", None))
-            else:
-                before = (shaped(previous.get(key))[:, :1] for key in self.ranks)
-                arrays = [torch.cat(pair, 1) for pair in zip(before, arrays, strict=True)]
-        inputs = _Inputs(arrays, shaped(extra), state, is_init)
+                return own
+            return torch.cat([shaped(previous.get(key), has_agents)[:, :1], own], 1)
 
-        if len(self.trunks) == 1 and not self.centralized:
-            output, state = self.trunks[0](inputs, steps)
+        arrays = {key: observed(key, has_agents) for key in self._ranks}
+        active = observed(("active",), True) if self._reads_active else None
+        positions = self._position.of(arrays) if self._position else None
+        inputs = Inputs(list(arrays.values()), shaped(extra), active, positions)
+        if previous is not None:
+            inputs = inputs._replace(memory=shaped(previous.get(self.memory_key, None)))
+        elif self.memory_shape:
+            memory, is_init = (shaped(view.get(k, None)) for k in (self.memory_key, "is_init"))
+            inputs = inputs._replace(memory=memory, is_init=is_init)
+
+        if len(self.trunks) == 1 and not self.is_joint:
+            output, memory = self.trunks[0](inputs, steps)
         else:
-            parts = [
-                t(inputs.of_agent(i, self.centralized), steps) for i, t in enumerate(self.trunks)
-            ]
-            output, state = (torch.cat(each, 2) for each in zip(*parts, strict=True))
+            parts = [t(inputs.of_agent(i, self.is_joint), steps) for i, t in enumerate(self.trunks)]
+            output, memory = (torch.cat(each, 2) for each in zip(*parts, strict=True))
         if self.memory_shape:
-            state = state.expand(-1, -1, self.agents, -1).reshape(*leading, -1)
-            view.set(("next", self.memory_key), state)
-        return output.reshape(*leading, -1)
+            memory = memory.expand(-1, -1, self.agents, -1).reshape(*batch, *self._shape, -1)
+            view.set(("next", self.memory_key), memory)
+        return output.reshape(*batch, *self._shape, -1)
 
 
-class _Trunk(nn.Module):
-    """One set of weights, which takes `seen` agents side by side."""
-
-    def __init__(
-        self,
-        group: Group,
-        config: Mapping[str, Any],
-        seen: int,
-        extra: int,
-        outputs: int | Sequence[int],
-        heads: int,
-        head_gain: float,
-    ) -> None:
-        super().__init__()
-        self.seen, width = seen, (config["hidden"] or [_STREAM_WIDTH])[-1]
-        if not isinstance(outputs, int):  # The streams take the place of the last hidden layer.
-            config = {**config, "hidden": list(config["hidden"])[:-1]}
-        self.encoder = ObservationEncoder(group.observations, config)
-        # Memory holds only what was observed, since a critic is asked about actions never taken.
-        self.joins_late = bool(extra and config["memory"])
-        size = seen * (self.encoder.size + (0 if self.joins_late else extra))
-        self.body: nn.Module = nn.Identity()
-        if not self.encoder.includes_body:
-            self.body, size = build_body(size, config)
-        elif size > self.encoder.size:
-            self.body, size = build_model("mlp", (size,), config)
-        self.memory = None
-        if config["memory"]:
-            self.memory = Memory(config["memory"], size, config["memory_size"])
-            size = self.memory.size
-        if self.joins_late:
-            self.joined, size = build_model("mlp", (size + seen * extra,), config)
-        style = (config["init"], config["noisy"])
-        self.head: Any
-        if isinstance(outputs, int):
-            self.head = linear(size, outputs * heads, *style, head_gain)
-        else:
-            self.head = Streams(size, width, outputs, *style)
-
-    def forward(self, inputs: _Inputs, steps: int) -> tuple[Tensor, Tensor]:
-        """Outputs and states, for the last `steps` steps."""
-        rows, length, agents = inputs.arrays[0].shape[:3]
-        passes = agents // self.seen
-        features = self.encoder([array.flatten(0, 2) for array in inputs.arrays])
-        if inputs.extra is not None and not self.joins_late:
-            features = self._join(features, inputs.extra)
-        state = features = self.body(features.reshape(rows * length * passes, -1))
-        if self.memory is not None:
-
-            def by_time(tensor: Tensor) -> Tensor:
-                return tensor.transpose(0, 1).flatten(1, 2)
-
-            if inputs.state is None:
-                state = features.new_zeros(rows * passes, self.memory.state_size)
-            else:
-                state = inputs.state[:, 0].flatten(0, 1)
-            is_init = None if inputs.is_init is None else by_time(inputs.is_init)
-            state = self.memory(by_time(features.reshape(rows, length, passes, -1)), state, is_init)
-            state = state[-steps:].unflatten(1, (rows, passes)).transpose(0, 1).flatten(0, 2)
-            features = state[:, : self.memory.size]
-        if inputs.extra is not None and self.joins_late:
-            features = self.joined(self._join(features, inputs.extra))
-        shape = (rows, steps, passes, -1)
-        return self.head(features).reshape(shape), state.reshape(shape)
-
-    def _join(self, features: Tensor, extra: Tensor) -> Tensor:
-        # In an ensemble, these zeros give each member its own input. Otherwise torch folds the
-        # members' first layers into one product, and transposes all that follows.
-        own = torch.zeros_like(self.head.bias[:1])
-        return torch.cat([features, extra.reshape(len(features), -1)], -1) + own
+def _refuse_unfit_team(group: Group, config: Mapping[str, Any]) -> None:
+    if not group.agents or group.takes_turns:
+        raise UsageError(f"The model {config['id']} needs several agents that act at once.")
+    if not config["share_params"]:
+        raise UsageError(f"The model {config['id']} needs model.share_params=true.")

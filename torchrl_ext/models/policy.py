@@ -10,13 +10,26 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
+from torchrl_ext.envs import Group
 from torchrl_ext.envs.spaces import Key
 from torchrl_ext.models.actors import Actor
 from torchrl_ext.models.layers import module_list
 from torchrl_ext.models.normalizer import ObservationNormalizer
+from torchrl_ext.models.positions import find_position
 
 
-class Policy(TensorDictModuleBase):
+class Controller(TensorDictModuleBase):
+    """What a collector runs. It carries the keys of `memory_shapes` from each step to the next."""
+
+    groups: list[Group]
+    memory_shapes: dict[Key, tuple[int, ...]]
+
+    @property
+    def device(self) -> torch.device:
+        return self.groups[0].device
+
+
+class Policy(Controller):
     """Normalises, asks each group's actor, and converts its answer to the env's action.
 
     What the actor itself wrote stays under the group's `policy` key, for the loss.
@@ -29,11 +42,12 @@ class Policy(TensorDictModuleBase):
         self.actors = module_list(actors)
         self.normalize = normalize
         self.groups = [actor.group for actor in self.actors]
-        self.normalizers: Any = nn.ModuleDict(
-            {f"of_{group.name}": ObservationNormalizer(group, normalize) for group in self.groups}
-        )
+        self.normalizers: Any = nn.ModuleDict()
+        for group, actor in zip(self.groups, self.actors, strict=True):
+            position = find_position(group, actor.model.get("position"))
+            self.normalizers[f"of_{group.name}"] = ObservationNormalizer(group, normalize, position)
         self.register_buffer("warming_up", None, persistent=False)
-        self.memory_shapes: dict[Key, tuple[int, ...]] = {
+        self.memory_shapes = {
             actor.group.key("memory"): actor.network.memory_shape
             for actor in self.actors
             if actor.network.memory_shape
@@ -48,10 +62,6 @@ class Policy(TensorDictModuleBase):
             *(("next", *key) for key in self.memory_shapes),
         ]
         self.eval()
-
-    @property
-    def device(self) -> torch.device:
-        return self.groups[0].device
 
     def normalizer(self, group_name: str) -> ObservationNormalizer:
         return self.normalizers[f"of_{group_name}"]
@@ -87,6 +97,10 @@ class Policy(TensorDictModuleBase):
             if actor.network.memory_shape:
                 tensordict.set(("next", *group.key("memory")), view.get(("next", "memory")))
         return tensordict
+
+    def rebuilt(self) -> Policy:
+        """The same architecture with weights of its own."""
+        return Policy([Actor.rebuild(a.describe(), a.group) for a in self.actors], self.normalize)
 
     def describe(self) -> dict[str, Any]:
         return {"actors": [actor.describe() for actor in self.actors], "normalize": self.normalize}

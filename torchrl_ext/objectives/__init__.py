@@ -3,6 +3,7 @@
 from torchrl_ext.objectives.advantage import Advantage
 from torchrl_ext.objectives.dqn import DistributionalDQNLoss, DQNLoss
 from torchrl_ext.objectives.ensembles import with_critics
+from torchrl_ext.objectives.mixing import MixedDQNLoss
 from torchrl_ext.objectives.ppo import ClipPPOLoss
 from torchrl_ext.objectives.redq import REDQLoss
 
@@ -11,6 +12,7 @@ __all__ = [
     "ClipPPOLoss",
     "DQNLoss",
     "DistributionalDQNLoss",
+    "MixedDQNLoss",
     "REDQLoss",
     "with_critics",
 ]

@@ -7,6 +7,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.modules import set_recurrent_mode
 
+from torchrl_ext.envs.groups import MASK
 from torchrl_ext.models import ValueCritic
 from torchrl_ext.models.normalizer import CLIP, RunningMoments
 
@@ -25,6 +26,15 @@ def discounted_sums(values: Tensor, discounts: Tensor) -> Tensor:
         discounts[:, :-stride] *= discounts[:, stride:].clone()
         stride *= 2
     return sums
+
+
+def _skipping_gaps(
+    view: TensorDictBase, values: Tensor, discount: float
+) -> tuple[Tensor, Tensor | float]:
+    """A row that holds no transition of an agent adds nothing to its sums, and takes no time."""
+    if (mask := view.get(MASK, None)) is None:
+        return values, discount
+    return torch.where(mask[..., None], values, 0), torch.where(mask[..., None], discount, 1)
 
 
 class Advantage(nn.Module):
@@ -50,7 +60,8 @@ class Advantage(nn.Module):
         value, next_value = self._values(view)
         reward = view["next", "reward"] if self.returns is None else self._scaled_reward(view)
         error = reward + self.gamma * next_value * ~view["next", "terminated"] - value
-        advantage = discounted_sums(error, self.gamma * self.lmbda * ~view["next", "done"])
+        error, discount = _skipping_gaps(view, error, self.gamma * self.lmbda)
+        advantage = discounted_sums(error, discount * ~view["next", "done"])
         return view.update(
             {"state_value": value, "advantage": advantage, "value_target": advantage + value}
         )
@@ -79,13 +90,14 @@ class Advantage(nn.Module):
 
     def _scaled_reward(self, view: TensorDictBase) -> Tensor:
         assert self.returns is not None
-        reward, discounts = view["next", "reward"], self.gamma * ~view["is_init"]
-        earned = reward.clone()
+        reward = view["next", "reward"]
+        earned, discount = _skipping_gaps(view, reward.clone(), self.gamma)
+        discounts = discount * ~view["is_init"]
         carried = self._carry("return", reward[:, 0].shape)
         earned[:, 0] += discounts[:, 0] * carried
         returns = discounted_sums(earned.flip(1), discounts.flip(1))
         carried.copy_(returns[:, 0])
-        self.returns.update(returns)
+        self.returns.update(returns.flip(1), view.get(MASK, None))
         # Clipping would make large rewards equal. The floor is for returns that hardly vary.
         return reward / self.returns.std.maximum(self.returns.mean.abs().float() / CLIP)
 

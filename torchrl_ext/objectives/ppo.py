@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from tensordict import TensorDictBase
 from torch import Size, Tensor
 from torch.distributions import Distribution
 from torchrl import objectives
+
+from torchrl_ext.envs.groups import MASK
 
 
 class ClipPPOLoss(objectives.ClipPPOLoss):
@@ -23,7 +26,16 @@ class ClipPPOLoss(objectives.ClipPPOLoss):
     def _get_entropy(self, dist: Distribution, adv_shape: Size) -> Tensor:
         return dist.entropy().unsqueeze(-1)
 
+    def _log_weight(self, tensordict: TensorDictBase, adv_shape: Size) -> tuple[Any, ...]:
+        log_weight, dist, kl, *others = super()._log_weight(tensordict, adv_shape)
+        if (mask := tensordict.get(MASK, None)) is not None:  # The parent masks only its losses.
+            log_weight, kl = (torch.where(mask[..., None], each, 0) for each in (log_weight, kl))
+        return log_weight, dist, kl, *others
+
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         losses = super().forward(tensordict)
         losses["kl"] = losses["mean_ratio"] - 1 + losses["kl_approx"]
+        if (mask := tensordict.get(MASK, None)) is not None:
+            for name in ("kl", "clip_fraction"):
+                losses[name] = losses[name] * mask.numel() / mask.sum().clamp_min(1)
         return losses.exclude("kl_approx", "ESS", "mean_ratio")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,13 +17,15 @@ from torchrl_ext.envs import Group
 from torchrl_ext.envs.episodes import IS_INIT
 from torchrl_ext.envs.gym import GymDialect
 from torchrl_ext.envs.live import LiveTransforms
+from torchrl_ext.envs.players import WithPlayers
 from torchrl_ext.envs.teams import VmasDialect
 from torchrl_ext.envs.torchrl import TorchRLDialect
-from torchrl_ext.errors import NonFiniteError, UsageError, unknown
+from torchrl_ext.errors import NonFiniteError, UsageError
 from torchrl_ext.graph import Compiler
 from torchrl_ext.models import Policy
 from torchrl_ext.plain_data import from_config
 from torchrl_ext.training import checkpoints
+from torchrl_ext.training.transfer import FrozenPlayer
 
 _DIALECTS: dict[str, Any] = {kind.name: kind for kind in (GymDialect, VmasDialect, TorchRLDialect)}
 
@@ -31,7 +33,11 @@ _DIALECTS: dict[str, Any] = {kind.name: kind for kind in (GymDialect, VmasDialec
 def describe_agent(
     policy: Policy, env: EnvBase, transform_state: Mapping[str, torch.Tensor], cfg: DictConfig
 ) -> dict[str, Any]:
-    dialect = env.simulator.dialect
+    simulator = env.simulator
+    dialect, players = (
+        simulator.dialect,
+        simulator.players if isinstance(simulator, WithPlayers) else {},
+    )
     return {
         "policy": policy.describe(),
         "weights": policy.state_dict(),
@@ -41,6 +47,7 @@ def describe_agent(
             "options": dialect.options,
         },
         "transform_state": transform_state,
+        "frozen": {name: p.agent for name, p in players.items() if isinstance(p, FrozenPlayer)},
         **from_config({"transforms": cfg.env.transforms, "imports": cfg.imports}),
     }
 
@@ -89,18 +96,6 @@ class Agent:
         return self._dialect.write(actions, observation)
 
 
-def load(path: Path | str, which: Literal["last", "best"] = "last") -> Agent:
+def load(path: Path | str, which: checkpoints.Which = "last") -> Agent:
     """The agent of a run's folder, or of one checkpoint file. No code from the file runs."""
-    path = Path(path).expanduser()
-    if which not in ("last", "best"):
-        raise unknown("checkpoint", which, ("last", "best"))
-    if path.is_file():
-        state = checkpoints.read(path)
-    else:
-        stored = checkpoints.Checkpoints(path)
-        has_best = which == "best" and stored.best.exists()
-        state = checkpoints.read(stored.best) if has_best else {}
-        state = stored.latest() or {} if which == "last" else state
-    if "agent" not in state:
-        raise UsageError(f"{path} holds no {which} checkpoint.")
-    return Agent(state["agent"])
+    return Agent(checkpoints.open_run(path, which)["agent"])

@@ -6,18 +6,19 @@ import pickle
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from torchrl_ext.data.ring import Ring
-from torchrl_ext.errors import UsageError, notify
+from torchrl_ext.errors import UsageError, notify, unknown
 from torchrl_ext.plain_data import pack, unpack
 from torchrl_ext.training.files import PARTIAL, replacing
 
 FORMAT = 1
 _SEGMENT_BYTES = 256 << 20
 
+Which = Literal["last", "best"]
 Segments = dict[str, list[tuple[int, int]]]
 
 
@@ -145,3 +146,20 @@ class Checkpoints:
             return self._needs[path] if path in self._needs else read(path)["segments"]
         except DamagedFileError:
             return {}
+
+
+def open_run(path: Path | str, which: Which = "last") -> dict[str, Any]:
+    """A checkpoint that holds an `agent`, from a run's folder or from its own file."""
+    path = Path(path).expanduser()
+    if which not in ("last", "best"):
+        raise unknown("checkpoint", which, ("last", "best"))
+    stored = Checkpoints(path)
+    if path.is_file():
+        state = read(path)
+    elif which == "best":
+        state = read(stored.best) if stored.best.exists() else {}
+    else:
+        state = stored.latest() or {}
+    if "agent" not in state:
+        raise UsageError(f"{path} holds no {which} checkpoint.")
+    return state

@@ -18,21 +18,17 @@ from torchrl_ext.envs.transforms import load_transform_state
 from torchrl_ext.errors import NonFiniteError, notify
 from torchrl_ext.graph import Compiler
 from torchrl_ext.models import Policy
+from torchrl_ext.models.rivalry import LEARNS, OUTCOMES, Rivalry, outcomes
 from torchrl_ext.seeding import RandomStream, derive_seed
 
 _CAP_WITHOUT_TIME_LIMIT = 10_000
-
-
-def metric_names(policy: Policy) -> list[str]:
-    per_group = [f"eval_return/{group.name}" for group in policy.groups if group.agents]
-    return ["eval_return", "eval_return_std", "eval_length", *per_group]
 
 
 class Evaluator:
     """Every evaluation starts from the same seeds and leaves training's random state alone.
 
     Each copy owes a fixed number of episodes. Counting the first ones to end would favour the
-    short ones.
+    short ones. With `against_random`, the policy plays one side and uniform choices the others.
     """
 
     def __init__(
@@ -42,10 +38,16 @@ class Evaluator:
         config: Mapping[str, Any],
         seed: int,
         compiler: Compiler,
+        against_random: bool = False,
     ) -> None:
         self.policy, self.episodes, self._seed = policy, config["episodes"], seed
         self._make_env, self._max_steps = make_env, config["max_steps"]
-        self._acting = Acting(policy, compiler, "evaluation", explore=False)
+        self._against_random = against_random
+        controller = Rivalry(policy, None) if against_random else policy
+        self._acting = Acting(controller, compiler, "evaluation", explore=False)
+        details = [f"return/{group.name}" for group in policy.groups if group.agents]
+        names = ["return", "return_std", "length", *(OUTCOMES if against_random else details)]
+        self.metric_names = [f"eval_{name}" for name in names]
         self._observed = [group.key(*key) for group in policy.groups for key in group.observations]
         self._env: EnvBase | None = None
         self._capped_by_default = False
@@ -59,6 +61,7 @@ class Evaluator:
         owed = (self.episodes + np.arange(copies)[::-1]) // copies
         lengths: list[int] = []
         returns: dict[str, list[Any]] = {group.name: [] for group in self.policy.groups}
+        learned: list[Any] = []
         with RandomStream(derive_seed(self._seed, "policy")).active():
             env.set_seed(self._seed)
             load_transform_state(env, transform_state)
@@ -67,11 +70,14 @@ class Evaluator:
                 if cancelled():
                     return {}
                 self._refuse_non_finite(now)
-                after, now = stepper.step_and_reset(self._acting(now))
+                after, now = stepper.step_and_reset(decided := self._acting(now))
                 for copy in after[DONE].nonzero()[0]:
                     if owed[copy]:
                         owed[copy] -= 1
                         lengths.append(after[LENGTH][copy, 0])
+                        if self._against_random:
+                            keys = (group.key(*LEARNS) for group in self.policy.groups)
+                            learned.append(np.vstack([decided[key][copy] for key in keys])[:, 0])
                         for group in self.policy.groups:
                             returns[group.name].append(
                                 after[group.key("episode_return")][copy].ravel()
@@ -81,11 +87,15 @@ class Evaluator:
             notify(f"Evaluation ends episodes after {max(lengths):,} steps. Set eval.max_steps.")
 
         by_group = [np.array(episodes, np.float64) for episodes in returns.values()]
-        by_episode = np.concatenate(by_group, 1).mean(1)
+        by_agent = np.concatenate(by_group, 1)
+        by_episode = by_agent.mean(1, where=np.array(learned) if learned else True)
         if not np.isfinite(by_episode).all():
             raise NonFiniteError("The env gave a NaN or infinite reward during evaluation.")
-        values = [by_episode.mean(), by_episode.std(), np.mean(lengths), *map(np.mean, by_group)]
-        return dict(zip(metric_names(self.policy), map(float, values), strict=False))
+        details = [float(each.mean()) for each in by_group]
+        if learned:
+            details = [n / len(learned) for n in outcomes(np.array(learned), by_agent).values()]
+        values = [by_episode.mean(), by_episode.std(), np.mean(lengths), *details]
+        return dict(zip(self.metric_names, map(float, values), strict=False))
 
     def _refuse_non_finite(self, now: Arrays) -> None:
         for key in self._observed:

@@ -142,7 +142,7 @@ class Loop:
     def _log(self) -> None:
         metrics = self.evaluation
         if self._logged != self.frames:
-            metrics = self.collection.take_metrics() | self.update.take_metrics() | metrics
+            metrics = self.collection.tally.take() | self.update.take_metrics() | metrics
         self.reporter.record(self.frames, metrics)
         self._logged = self.frames
 

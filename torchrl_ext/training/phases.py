@@ -10,7 +10,7 @@ from tensordict import TensorDictBase
 from tensordict.utils import expand_as_right
 from torch import Tensor, nn
 
-from torchrl_ext.data.samplers import MASK
+from torchrl_ext.envs.groups import MASK
 from torchrl_ext.errors import UsageError
 from torchrl_ext.schedules import Schedule
 from torchrl_ext.training.optimizers import Optimizer
@@ -69,9 +69,9 @@ class Descent:
         if len(batch) % self._chunks:
             raise UsageError(f"{self._chunks} chunks do not divide a batch of {len(batch)} rows.")
         chunks = batch.chunk(self._chunks) if self._chunks > 1 else [batch]
-        outputs, gradients = self._differentiate(chunks[0])
+        outputs, gradients = self._differentiate(chunks[0], batch)
         for chunk in chunks[1:]:
-            more, to_add = self._differentiate(chunk)
+            more, to_add = self._differentiate(chunk, batch)
             gradients = torch._foreach_add(gradients, to_add)
             outputs = {k: torch.cat(torch.atleast_1d(v, more[k])) for k, v in outputs.items()}
         if self._max_norm:
@@ -83,23 +83,30 @@ class Descent:
             gradients = gradients[len(optimizer.parameters) :]
         return outputs
 
-    def _differentiate(self, batch: TensorDictBase) -> tuple[dict[str, Tensor], tuple[Tensor, ...]]:
+    def _differentiate(
+        self, batch: TensorDictBase, whole: TensorDictBase
+    ) -> tuple[dict[str, Tensor], tuple[Tensor, ...]]:
         mask = batch.get(MASK, None)
         outputs = {name: _masked(value, mask) for name, value in self._objective(batch).items()}
         losses = [value.mean() for name, value in outputs.items() if name.startswith("loss")]
         if not losses:
             raise UsageError(f"No entry of the objective starts with 'loss': {list(outputs)}.")
-        total = sum(losses[1:], losses[0]) / self._chunks
+        total = sum(losses[1:], losses[0])
+        if self._chunks > 1:
+            share = (
+                1 / self._chunks if mask is None else mask.sum() / whole[MASK].sum().clamp_min(1)
+            )
+            total = total * share
         gradients = torch.autograd.grad(total, self._parameters, materialize_grads=True)
         return {name: value.detach() for name, value in outputs.items()}, gradients
 
 
 def _masked(value: Tensor, mask: Tensor | None) -> Tensor:
-    """A per-step figure with the padding of sequences replaced by the mean of the real steps."""
+    """A per-step figure with padding and absent agents replaced by the mean of the rest."""
     if mask is None or value.shape[: mask.ndim] != mask.shape:
         return value
     mask = expand_as_right(mask, value)
-    mean = torch.where(mask, value, 0).sum() / mask.sum()
+    mean = torch.where(mask, value, 0).sum() / mask.sum().clamp_min(1)
     return torch.where(mask, value, mean)
 
 

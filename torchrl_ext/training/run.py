@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import torch
 from omegaconf import DictConfig
 
 from torchrl_ext import registry
+from torchrl_ext.config.groups import for_group
 from torchrl_ext.data import Collection, Replay, Source
-from torchrl_ext.envs import EnvMaker, groups_of
+from torchrl_ext.data.self_play import SelfPlay
+from torchrl_ext.envs import EnvMaker, Group, groups_of
 from torchrl_ext.errors import UsageError, notify, unknown
 from torchrl_ext.graph import Compiler
 from torchrl_ext.models import Policy
 from torchrl_ext.seeding import derive_seed, seed_everything
 from torchrl_ext.training import folder, hardware
-from torchrl_ext.training.evaluation import Evaluator, metric_names
+from torchrl_ext.training.checkpoints import Checkpoints
+from torchrl_ext.training.evaluation import Evaluator
 from torchrl_ext.training.loop import Loop
 from torchrl_ext.training.result import Result
+from torchrl_ext.training.transfer import players_of, start_from
 from torchrl_ext.training.update import Learner, Update
+
+Built = TypeVar("Built")
 
 
 class Run:
@@ -34,7 +41,9 @@ class Run:
         registry.import_modules(cfg.imports)
         seed_everything(cfg.seed)
 
-        self._make_env = EnvMaker(cfg.env)
+        saved = Checkpoints(self.dir).latest() if cfg.resume and cfg.groups else None
+        players = players_of(cfg, saved["agent"]["frozen"] if saved else {})
+        self._make_env = EnvMaker(cfg.env, players)
         self.env = self._make_env(derive_seed(cfg.seed, "env"))
         cleanup.callback(self.env.close, raise_if_closed=False)
         if self.env.batch_size[0] != cfg.env.num_envs:
@@ -43,10 +52,18 @@ class Run:
                 "or give its factory a num_envs argument."
             )
         self.groups = groups_of(self.env, self.device)
+        names = [*players, *(group.name for group in self.groups)]
+        for name in cfg.groups.keys() - set(names):
+            raise unknown("group", name, names)
         self._loop: Loop | None = None
+
+    def each_group(self, build: Callable[[Group, DictConfig], Built]) -> list[Built]:
+        """`build(group, cfg)` for each group that learns, with that group's own settings."""
+        return [build(group, for_group(self.cfg, group.name)) for group in self.groups]
 
     def collect(self, policy: Policy, steps: int) -> Collection:
         """Rounds of `steps` steps of each copy of the env, through the configured collector."""
+        rivals = self.cfg.self_play
         collection = Collection(
             self.env,
             self._make_env,
@@ -55,6 +72,7 @@ class Run:
             config=self.cfg.collector,
             seed=derive_seed(self.cfg.seed, "env"),
             compiler=self.compiler,
+            self_play=SelfPlay(policy, rivals, self.cfg.frames) if rivals.pool else None,
         )
         self._cleanup.callback(collection.close)
         return collection
@@ -86,11 +104,14 @@ class Run:
 
         Between rounds it logs, evaluates and saves. A resumed run's state is loaded first.
         """
-        policy, seed = source.collection.policy, derive_seed(self.cfg.seed, "evaluation")
-        evaluator = Evaluator(self._make_env, policy, self.cfg.eval, seed, self.compiler)
+        cfg, policy = self.cfg, source.collection.policy
+        seed, plays_itself = derive_seed(cfg.seed, "evaluation"), bool(cfg.self_play.pool)
+        evaluator = Evaluator(self._make_env, policy, cfg.eval, seed, self.compiler, plays_itself)
         self._cleanup.callback(evaluator.close)
-        if self.cfg.eval.metric not in metric_names(policy):
-            raise unknown("eval.metric", self.cfg.eval.metric, metric_names(policy))
+        if cfg.eval.metric not in evaluator.metric_names:
+            raise unknown("eval.metric", cfg.eval.metric, evaluator.metric_names)
+        if cfg.start_from and not (cfg.resume and Checkpoints(self.dir).paths()):
+            start_from(cfg.start_from, policy, update.learners)
         update.follow(source.schedules)
         self._plan(source, update)
         self._loop = Loop(

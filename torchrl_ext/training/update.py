@@ -85,7 +85,12 @@ class Update:
         last = [learner.phases[-1] for learner in self.learners]
         self._rare = [p for p in last if isinstance(p, Every) and p.every >= _RARE]
         self._periods = [math.inf if phase in self._rare else phase.every for phase in phases]
-        self._varying = [s for learner in self.learners for s in learner.schedules if s.varies]
+        self._varying = [
+            (schedule.name + _suffix(learner, self.learners), schedule)
+            for learner in self.learners
+            for schedule in learner.schedules
+            if schedule.varies
+        ]
         self._variants: dict[tuple[Any, ...], _Variant] = {}
 
     @property
@@ -119,10 +124,10 @@ class Update:
 
     def follow(self, schedules: Iterable[Scheduled]) -> None:
         """Move these schedules, too, in `set_progress`."""
-        self._varying += [schedule for schedule in schedules if schedule.varies]
+        self._varying += [(each.name, each) for each in schedules if each.varies]
 
     def set_progress(self, progress: float) -> None:
-        for schedule in self._varying:
+        for _, schedule in self._varying:
             schedule.set_progress(progress)
 
     def refuse_non_finite(self, frames: int, *, weights_too: bool = False) -> None:
@@ -148,7 +153,7 @@ class Update:
             for optimizer in learner.optimizers:
                 name = f"update_size{optimizer.suffix}{_suffix(learner, self.learners)}"
                 means[name] = optimizer.last_step_size()
-        return {"updates": self.steps, **means, **{s.name: s.value for s in self._varying}}
+        return {"updates": self.steps, **means, **{k: s.value for k, s in self._varying}}
 
     def state_dict(self) -> dict[str, Any]:
         learners = [

@@ -1,0 +1,9 @@
+# Independent DDPG for teams, with bounded continuous actions.
+defaults:
+  - ddpg
+  - shared/team
+  - _self_
+  - override env: vmas
+
+tau: 0.01
+exploration_noise: {start: 0.8, end: 0.1, over: 0.5}
