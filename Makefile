@@ -29,7 +29,7 @@ format: .venv/.installed-dev
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(PIP) --editable ".[dev,mujoco,box2d,atari,dm_control,envpool,tensorboard,mlflow]"
+	$(PIP) --editable ".[dev,mujoco,box2d,atari,dm_control,envpool,mpe,classic,tensorboard,mlflow]"
 	touch $@
 
 include benchmarks/targets.mk

@@ -17,7 +17,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     commands.add_parser("train", help="train a recipe, or sweep it with -m")
 
     listing = commands.add_parser("list", help="show the recipes, presets, envs and models")
-    listing.add_argument("what", nargs="?", help="a suite (gym, vmas), to list its envs")
+    listing.add_argument(
+        "what", nargs="?", help="a suite (gym, vmas, pettingzoo), to list its envs"
+    )
     listing.add_argument("--config-dir", help="a folder of your own configs")
     listing.add_argument("--imports", nargs="*", default=[], help="modules that register things")
 

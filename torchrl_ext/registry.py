@@ -58,7 +58,7 @@ models = Registry(
         "impala": "torchrl_ext.models.bodies:ImpalaResNet",
     },
 )
-SUITES = ("gym", "vmas", "atari", "dm_control", "envpool")
+SUITES = ("gym", "vmas", "pettingzoo", "atari", "dm_control", "envpool")
 register_env = envs.register
 register_model = models.register
 

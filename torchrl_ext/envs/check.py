@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 from torchrl.envs import EnvBase
 
 from torchrl_ext.envs.batched import stepper_for
-from torchrl_ext.envs.episodes import DONE, TERMINATED, TRUNCATED
+from torchrl_ext.envs.episodes import ACTIVE, AGENT_DONE, DONE, TERMINATED, TRUNCATED
 from torchrl_ext.envs.factory import EnvMaker
 from torchrl_ext.envs.groups import Group, groups_of
 from torchrl_ext.envs.spaces import Arrays, array_dtype, choice_sizes, shape_of
@@ -44,6 +44,10 @@ def check_env(config: Mapping[str, Any], steps: int = 2000) -> Report:
         mask = ", with a mask" if group.masked else ""
         report.facts.append(f"{who} observes {group.observation_space}")
         report.facts.append(f"{who} acts in {group.action_space}{mask}")
+    if groups[0].takes_turns:
+        report.facts.append("The agents take turns, and a frame is one move.")
+    if groups[0].state_space is not None:
+        report.facts.append(f"The global state is {groups[0].state_space}")
     try:
         _check_steps(env, twin, groups, steps, report)
     except UsageError as error:
@@ -75,7 +79,8 @@ def _check_steps(
             if differing := [k for k in first if not np.array_equal(first[k], second.get(k), True)]:  # type: ignore[arg-type]
                 report.problems["seed"] = (
                     f"The same seed and actions gave another {'.'.join(differing[0])} at step "
-                    f"{step}. Call super().reset(seed=seed) and draw from self.np_random."
+                    f"{step}. Draw from a generator that reset(seed=seed) seeds, such as "
+                    "Gymnasium's self.np_random."
                 )
                 break
     frames = steps * env.batch_size[0]
@@ -134,6 +139,8 @@ def _faults(arrays: Arrays, groups: list[Group]) -> Iterator[tuple[str, str]]:
             name, values = ".".join(group.key(*key)), arrays.get(group.key(*key))
             if values is None:
                 continue
+            if group.may_be_inactive and leaf is not None:  # The others show zeros.
+                values = values[(arrays[group.key(ACTIVE)] | arrays[group.key(AGENT_DONE)])[..., 0]]
             if not np.isfinite(values).all():
                 yield f"finite {name}", f"The {name} holds {values[~np.isfinite(values)][0]}"
             elif isinstance(leaf, Box):

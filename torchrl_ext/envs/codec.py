@@ -30,6 +30,7 @@ class Codec:
     def __init__(self, space: spaces.Space[Any], prefix: Key) -> None:
         self._space = space
         self._fields = [_Field(leaf, prefix, path) for path, leaf in leaves(space)]
+        self.keys = [field.key for field in self._fields]
 
     def encode(self, values: Sequence[Any]) -> Arrays:
         return {field.key: field.encode(values, field.path) for field in self._fields}

@@ -77,31 +77,47 @@ class EnvMaker:
             if name not in gymnasium.registry:
                 return registry.locate(env_id)
         suite = registry.import_suite(self.config["suite"])
+        if "." in env_id and all(map(str.isidentifier, env_id.split("."))):
+            suite = registry.import_suite("pettingzoo")  # No other suite's ids are modules.
         return suite.factory_for(env_id, self.config["max_steps"])
 
     def _simulator(self, copies: int) -> Simulator:
         simulator = self._adapt(copies)
+        if (chosen := self.config["groups"]) and [g.name for g in simulator.groups] != [*chosen]:
+            simulator.close()
+            raise UsageError(
+                "env.groups sorts the agents of PettingZoo, VMAS and RLGym envs. "
+                f"{self.config['id']} has a single agent, or groups of its own."
+            )
         simulator.reports_lives = self.config["end_on_life_loss"]
         return simulator
 
     def _adapt(self, copies: int) -> Simulator:
         factory, kwargs = self._factory, self.config["kwargs"]
+        chosen, wants_state = self.config["groups"], self.config["state"]
         if not callable(factory):
             raise UsageError(f"env.id={self.config['id']} must be a function or class, not an env.")
-        if isinstance(factory, type) and _is_vmas(factory, "scenario", "BaseScenario"):
+        if isinstance(factory, type) and _is_a(factory, "vmas.simulator.scenario", "BaseScenario"):
             from torchrl_ext.envs import vmas
 
-            return vmas.VmasSimulator(vmas.from_scenario(factory(), copies, **kwargs))
+            return vmas.VmasSimulator(vmas.from_scenario(factory(), copies, **kwargs), chosen)
         if "num_envs" in registry.parameters_of(factory):
             kwargs = kwargs | {"num_envs": copies}
         registry.check_arguments(factory, "env.kwargs", **kwargs)
         make = functools.partial(factory, **kwargs)
         first = make()
-        is_gym = isinstance(first, gymnasium.Env)
 
         def copies_of_first(count: int) -> list[Any]:
             made = [first, *(make() for _ in range(count - 1))]
-            if len({id(env.unwrapped if is_gym else env) for env in made}) < count:
+            if (
+                len(
+                    {
+                        id(env if isinstance(env, EnvBase) else getattr(env, "unwrapped", env))
+                        for env in made
+                    }
+                )
+                < count
+            ):
                 raise UsageError(f"env.id={self.config['id']} must make a new env at each call.")
             return made
 
@@ -113,21 +129,25 @@ class EnvMaker:
                 f"env.id={self.config['id']} made a {type(first).__name__}, a vector env. Let it "
                 "make one copy: env.num_envs batches them, and env.workers gives them processes."
             )
-        if is_gym:
+        if isinstance(first, gymnasium.Env):
             return GymSimulator(copies_of_first(copies))
         if isinstance(first, EnvBase):
             return TorchRLSimulator(copies_of_first(-(-copies // first.batch_size.numel())))
-        if _is_vmas(type(first), "environment", "Environment"):
+        if _is_a(type(first), "vmas.simulator.environment", "Environment"):
             from torchrl_ext.envs import vmas
 
-            return vmas.VmasSimulator(first)
+            return vmas.VmasSimulator(first, chosen)
+        if any(_is_a(type(first), "pettingzoo", name) for name in ("ParallelEnv", "AECEnv")):
+            from torchrl_ext.envs import pettingzoo
+
+            return pettingzoo.simulator_for(copies_of_first(copies), chosen, wants_state)
         raise UsageError(
             f"env.id={self.config['id']} made a {type(first).__module__}.{type(first).__name__}. "
-            "It must make one Gymnasium env, a TorchRL env or a VMAS env."
+            "It must make one Gymnasium env, or a PettingZoo, TorchRL, VMAS or RLGym env."
         )
 
 
-def _is_vmas(kind: type, module: str, name: str) -> bool:
-    """Checks without importing VMAS: where it is not imported, nothing can be of its types."""
-    found = sys.modules.get(f"vmas.simulator.{module}")
+def _is_a(kind: type, module: str, name: str) -> bool:
+    """Checks without importing `module`: where it is not imported, nothing can be of its types."""
+    found = sys.modules.get(module)
     return found is not None and issubclass(kind, getattr(found, name))

@@ -1,4 +1,4 @@
-"""A Gymnasium env's action masks: where it gives them, and their one flat form."""
+"""An env's action masks: where it gives them, and their one flat form."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ MASK = "action_mask"
 
 def without_mask(
     observation_space: spaces.Space[Any], action_space: spaces.Space[Any]
-) -> spaces.Space[Any] | None:
+) -> spaces.Dict | None:
     """The rest of an observation that holds the mask, or None if it holds none."""
     if not (isinstance(observation_space, spaces.Dict) and choices(action_space)):
         return None

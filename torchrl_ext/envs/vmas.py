@@ -17,7 +17,7 @@ from torchrl_ext.envs.episodes import TERMINATED, TRUNCATED
 from torchrl_ext.envs.object_state import ObjectState, Path, is_same
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays
-from torchrl_ext.envs.teams import VmasDialect, form_groups
+from torchrl_ext.envs.teams import Chosen, VmasDialect, form_groups
 from torchrl_ext.errors import UsageError, unknown
 from torchrl_ext.plain_data import size_if_plain
 from torchrl_ext.seeding import RandomStream
@@ -65,14 +65,14 @@ def from_scenario(scenario: Any, num_envs: int, **kwargs: Any) -> Environment:
 class VmasSimulator(Simulator):
     """Drives the env below its public methods, which share one random state across the process."""
 
-    def __init__(self, env: Environment) -> None:
+    def __init__(self, env: Environment, chosen: Chosen | None = None) -> None:
         self.env, self.copies, self.time_limit = env, env.num_envs, env.max_steps
         env.terminated_truncated, env.dict_spaces = True, False
         self._agents = [agent.name for agent in env.agents]
         observation_spaces = env.get_observation_space(self._observations())
         both = zip(observation_spaces, env.get_action_space(), strict=True)
         pairs = [(_to_gymnasium(observed), _to_gymnasium(acted)) for observed, acted in both]
-        groups = form_groups(dict(zip(self._agents, pairs, strict=True)))
+        groups = form_groups(dict(zip(self._agents, pairs, strict=True)), chosen)
         self.dialect = VmasDialect(groups, agents=self._agents)
         self.seed(0)
         self._state = ObjectState([*env.world.entities, env.scenario])

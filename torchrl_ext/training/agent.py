@@ -17,6 +17,7 @@ from torchrl_ext.envs import Group
 from torchrl_ext.envs.episodes import IS_INIT
 from torchrl_ext.envs.gym import GymDialect
 from torchrl_ext.envs.live import LiveTransforms
+from torchrl_ext.envs.roster import PettingZooDialect
 from torchrl_ext.envs.teams import VmasDialect
 from torchrl_ext.envs.torchrl import TorchRLDialect
 from torchrl_ext.errors import NonFiniteError, UsageError, unknown
@@ -25,7 +26,9 @@ from torchrl_ext.models import Policy
 from torchrl_ext.plain_data import from_config
 from torchrl_ext.training import checkpoints
 
-_DIALECTS: dict[str, Any] = {kind.name: kind for kind in (GymDialect, VmasDialect, TorchRLDialect)}
+_DIALECTS: dict[str, Any] = {
+    kind.name: kind for kind in (GymDialect, VmasDialect, TorchRLDialect, PettingZooDialect)
+}
 
 
 def describe_agent(
