@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: train test test-slow lint format
+.PHONY: train test test-slow test-rlgym lint format
 
 train: .venv/.installed
 	$(BIN)/torchrl-ext train ppo $(ARGS)
@@ -13,6 +13,10 @@ test: lint
 # Compiles every recipe, trains real tasks and installs the wheel.
 test-slow: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m slow $(ARGS)
+
+# RLGym pins NumPy below 2, so it has an environment of its own.
+test-rlgym: .venv-rlgym/.installed
+	.venv-rlgym/bin/python -m pytest tests/rlgym $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -30,6 +34,13 @@ format: .venv/.installed-dev
 
 .venv/.installed-dev: .venv/.installed
 	$(PIP) --editable ".[dev,mujoco,box2d,atari,dm_control,envpool,mpe,classic,tensorboard,mlflow]"
+	touch $@
+
+.venv-rlgym/.installed: pyproject.toml constraints.txt
+	test -x .venv-rlgym/bin/python || $(PYTHON) -m venv .venv-rlgym
+	grep -Ev '^(numpy|pandas)==' constraints.txt > .venv-rlgym/constraints.txt
+	.venv-rlgym/bin/python -m pip install --quiet --constraint .venv-rlgym/constraints.txt \
+		--editable ".[rlgym]" pytest
 	touch $@
 
 include benchmarks/targets.mk

@@ -61,7 +61,7 @@ models = Registry(
         "gnn": "torchrl_ext.models.team_models:GraphNetwork",
     },
 )
-SUITES = ("gym", "vmas", "pettingzoo", "atari", "dm_control", "envpool")
+SUITES = ("gym", "vmas", "pettingzoo", "atari", "dm_control", "envpool", "rlgym")
 register_env = envs.register
 register_model = models.register
 

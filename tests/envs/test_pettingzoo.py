@@ -1,4 +1,5 @@
 import importlib
+from fractions import Fraction
 
 import numpy as np
 import pettingzoo
@@ -12,6 +13,7 @@ from torchrl_ext.envs import groups_of, make_env
 from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.check import check_env, random_actions
 from torchrl_ext.listing import describe
+from torchrl_ext.training import checkpoints
 
 SPREAD, TAG, TICTACTOE = "mpe2.simple_spread_v4", "mpe2.simple_tag_v4", "classic/tictactoe-v3"
 MPE = [name for name in describe("pettingzoo", None, []).split() if name.startswith("mpe/")]
@@ -131,6 +133,27 @@ def test_a_seed_fixes_the_run_with_any_number_of_workers():
     np.testing.assert_equal(play(apart, 27), here)
     apart.close()
     assert len({steps[0][0]["state",][i, 2] for steps in (here, other) for i in (0, 1)}) == 4
+
+
+@pytest.mark.parametrize(
+    "name", [TAG, "mpe/simple_adversary", "mpe/simple_reference", TICTACTOE, Turns, Comings]
+)
+def test_a_restored_env_goes_on_exactly(name, tmp_path):
+    env, other = (make(name, seed, num_envs=2, state=True) for seed in (0, 1))
+    stepper, restored = stepper_for(env), stepper_for(other)
+    stepper.reset()
+    play(env, 3, stepper)
+    checkpoints.write(tmp_path / "env.pt", {"env": stepper.state_dict()})
+    restored.load_state_dict(checkpoints.read(tmp_path / "env.pt")["env"])
+    np.testing.assert_equal(play(other, 26, restored), play(env, 26, stepper))
+
+
+@pytest.mark.parametrize("held", [iter([1]), Fraction(1, 2), Turns, np.zeros(1 << 20)])
+def test_an_env_that_holds_more_than_plain_data_is_not_saved(held):
+    env = make(Comings)
+    env.reset()
+    env.simulator.games[0].env.held = [held]
+    assert env.simulator.state_dict() is None
 
 
 def test_default_and_chosen_groups():

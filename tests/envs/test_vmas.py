@@ -95,6 +95,15 @@ def test_a_merged_reset_never_changes_what_the_copies_share(monkeypatch):
     assert (world.agents[0].state.pos == before).all(1).tolist() == 8 * [False] + 8 * [True]
 
 
+def test_a_dialect_with_some_groups_ignores_the_other_agents():
+    whole = make("simple_tag").simulator.dialect
+    dialect = type(whole)(whole.groups[1:], **whole.options)
+    assert list(dialect.read([None, None, None, torch.zeros(1, 14)])) == [("agent", "observation")]
+    actions = {("agent", "action"): np.ones((1, 1, 2))}
+    assert [action is None for action in dialect.write(actions, [])] == [True, True, True, False]
+    assert list(dialect.write(actions, {})) == ["agent_0"]
+
+
 def test_mistakes_are_named():
     with pytest.raises(tx.UsageError, match="Did you mean 'balance'"):
         make("balanse")

@@ -16,6 +16,7 @@ from torchrl_ext.envs.batched import BatchedEnv
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.gym import GymSimulator
 from torchrl_ext.envs.players import Player, WithPlayers
+from torchrl_ext.envs.rlgym import RLGymSimulator
 from torchrl_ext.envs.simulator import Simulator
 from torchrl_ext.envs.torchrl import TorchRLSimulator
 from torchrl_ext.envs.transforms import with_transforms
@@ -149,6 +150,8 @@ class EnvMaker:
             from torchrl_ext.envs import pettingzoo
 
             return pettingzoo.simulator_for(copies_of_first(copies), chosen, wants_state)
+        if _is_a(type(first), "rlgym.api", "RLGym"):
+            return RLGymSimulator(copies_of_first(copies), chosen)
         raise UsageError(
             f"env.id={self.config['id']} made a {type(first).__module__}.{type(first).__name__}. "
             "It must make one Gymnasium env, or a PettingZoo, TorchRL, VMAS or RLGym env."

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Space
 
 from torchrl_ext.envs.codec import Codec
 from torchrl_ext.envs.episodes import TERMINATED, TRUNCATED
+from torchrl_ext.envs.game_state import GameStates
 from torchrl_ext.envs.games import Game, Moment
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.masks import MASK, without_mask
@@ -63,6 +64,7 @@ class GameSimulator(Simulator):
                 group = replace(group, masked=True, observation_space=rest)
             self._rosters.append(Roster(group, agents, group.name in wrapped))
         self.dialect = PettingZooDialect([r.group for r in self._rosters], list(ids), wrapped)
+        self._saved = GameStates(first)
 
     def seed(self, seed: int) -> None:
         self._seeds = [self.seed_of(seed, index) for index in range(self.copies)]
@@ -101,13 +103,23 @@ class GameSimulator(Simulator):
             arrays |= roster.observe(moments)
         return arrays
 
+    def state_dict(self) -> Any:
+        states = [self._saved.save(game) for game in self.games]
+        return None if any(state is None for state in states) else states
+
+    def load_state_dict(self, state: Any) -> None:
+        for game, saved in zip(self.games, state, strict=True):
+            game.reset(0)  # An env may build what it draws with only then.
+            self._saved.restore(game, saved)
+        self._seeds = [None] * self.copies
+
     def close(self) -> None:
         for game in self.games:
             game.env.close()
 
 
 def _spaces_of(env: Any, agent: Hashable) -> tuple[Space[Any], Space[Any]]:
-    found = []
+    found: list[Any] = []
     for name in ("observation_space", "action_space"):
         method = getattr(env, name)
         try:

@@ -67,7 +67,7 @@ class ParallelGame(Game):
                 f"It returned {result!r:.200}"
             )
         self.active = list(self.env.agents)
-        return Moment(self.active, *result, state=self._state())
+        return Moment(self.active, result[0], result[1], state=self._state())
 
     def step(self, actions: dict[Hashable, Any]) -> Moment:
         try:

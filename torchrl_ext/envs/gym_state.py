@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from torchrl_ext.plain_data import size_if_plain
 
 # An env that holds more than this is carrying a dataset, which no checkpoint should repeat.
-_LARGEST_STATE_BYTES = 4 << 20
+LARGEST_STATE_BYTES = 4 << 20
 _STATELESS = (gymnasium.Space, gymnasium.Env, EnvSpec)
 _MUJOCO_OBJECTS = ("model", "data", "mujoco_renderer")
 # Rewards read positions that MuJoCo computed before the last integration step.
@@ -29,11 +29,11 @@ def save(env: gymnasium.Env[Any, Any]) -> list[dict[str, Any]] | None:
         if hasattr(type(layer), "state_dict"):
             state = {"own": layer.state_dict(), "random": layer.np_random}
         else:
-            state = {"attributes": _attributes(layer)}
+            state = {"attributes": attributes_of(layer)}
             if _is_mujoco(layer):
                 state["mujoco"] = _save_mujoco(layer)
             size = size_if_plain(state)
-            if size is None or size > _LARGEST_STATE_BYTES or _has_views(state["attributes"]):
+            if size is None or size > LARGEST_STATE_BYTES or has_views(state["attributes"]):
                 return None
         states.append(copy.deepcopy(state))
     return states
@@ -56,7 +56,7 @@ def layers(env: Any) -> Iterator[Any]:
         yield from layers(env.env)
 
 
-def _attributes(layer: Any) -> dict[str, Any]:
+def attributes_of(layer: Any) -> dict[str, Any]:
     skipped = ("_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs")
     skipped_here = (*skipped, *_MUJOCO_OBJECTS) if _is_mujoco(layer) else skipped
     return {
@@ -72,7 +72,7 @@ def _is_code(value: Any) -> bool:
     return inspect.isroutine(value) and (not hides or value.__module__.startswith("gymnasium."))
 
 
-def _has_views(attributes: dict[str, Any]) -> bool:
+def has_views(attributes: dict[Any, Any]) -> bool:
     """Arrays that share memory would come back as separate ones."""
     arrays = {id(v): v for v in attributes.values() if isinstance(v, np.ndarray)}.values()
     return any(np.may_share_memory(*pair) for pair in itertools.combinations(arrays, 2))

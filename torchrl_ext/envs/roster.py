@@ -40,7 +40,9 @@ class Roster:
             self._blanks |= {group.key(*key): leaf for key, leaf in group.states.items()}
 
     def observe(self, moments: Sequence[Moment]) -> Arrays:
-        seats, active, values = [], [], []
+        seats: list[Seat] = []
+        active: list[bool] = []
+        values = []
         for index, moment in enumerate(moments):
             for agent in self.agents:
                 is_active = agent in moment.active

@@ -18,6 +18,7 @@ from torchrl_ext.envs.episodes import IS_INIT
 from torchrl_ext.envs.gym import GymDialect
 from torchrl_ext.envs.live import LiveTransforms
 from torchrl_ext.envs.players import WithPlayers
+from torchrl_ext.envs.rlgym import RLGymDialect
 from torchrl_ext.envs.roster import PettingZooDialect
 from torchrl_ext.envs.teams import VmasDialect
 from torchrl_ext.envs.torchrl import TorchRLDialect
@@ -29,7 +30,8 @@ from torchrl_ext.training import checkpoints
 from torchrl_ext.training.transfer import FrozenPlayer
 
 _DIALECTS: dict[str, Any] = {
-    kind.name: kind for kind in (GymDialect, VmasDialect, TorchRLDialect, PettingZooDialect)
+    kind.name: kind
+    for kind in (GymDialect, VmasDialect, TorchRLDialect, PettingZooDialect, RLGymDialect)
 }
 
 
