@@ -4,7 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pettingzoo
 import pytest
-from env_tools import play
+from env_tools import play, transforms
 from game_probes import Comings, Turns
 from torchrl.envs import check_env_specs
 
@@ -229,6 +229,36 @@ def altered(base, **methods):
 def test_a_faulty_env_is_told_its_fault(kind, message):
     with pytest.raises(tx.UsageError, match=message):
         play(make(kind), 5)
+
+
+TINY = ("env.num_envs=2", "frames=16", "rollout_steps=8", "batch_size=8", "epochs=1")
+
+
+def test_a_loaded_agent_plays_legal_tic_tac_toe(train):
+    agent = tx.load(train("ppo", "env=pettingzoo", f"env.id={TICTACTOE}", *TINY).dir)
+    env = pettingzoo.make("aec", TICTACTOE)
+    env.reset()
+    while not any(env.terminations.values()):
+        mover = env.agent_selection
+        seen = env.observe(mover)
+        ((name, action),) = agent.act({mover: seen}).items()
+        assert (name, seen["action_mask"][action]) == (mover, 1)
+        env.step(action)
+
+
+@pytest.mark.parametrize(
+    "extra", [[], [transforms("CatFrames,N:2,dim:-1,in_keys:[[agents,observation]]")]]
+)
+def test_a_loaded_agent_serves_the_live_agents_with_masks_from_the_info(train, extra):
+    tx.register_env("game")(lambda: Comings((7, 8, 9), masked=True))
+    settings = ("env.id=game", "critic.centralized=true", *TINY, *extra)
+    agent, env = tx.load(train("ppo", *settings).dir), Comings((7, 8, 9), masked=True)
+    seen, infos = env.reset()
+    with pytest.raises(tx.UsageError, match="action_mask="):
+        agent.act(seen)
+    while env.agents:
+        masks = {name: infos[name]["action_mask"] for name in env.agents}
+        seen, *_, infos = env.step(agent.act({name: seen[name] for name in env.agents}, masks))
 
 
 def test_a_dialect_serves_the_agents_that_it_is_given():

@@ -23,6 +23,7 @@ from torchrl_ext.training.checkpoints import Checkpoints
 from torchrl_ext.training.evaluation import Evaluator
 from torchrl_ext.training.loop import Loop
 from torchrl_ext.training.result import Result
+from torchrl_ext.training.rlgym_import import find_policy, import_policy
 from torchrl_ext.training.transfer import players_of, start_from
 from torchrl_ext.training.update import Learner, Update
 
@@ -111,7 +112,10 @@ class Run:
         if cfg.eval.metric not in evaluator.metric_names:
             raise unknown("eval.metric", cfg.eval.metric, evaluator.metric_names)
         if cfg.start_from and not (cfg.resume and Checkpoints(self.dir).paths()):
-            start_from(cfg.start_from, policy, update.learners)
+            if foreign := find_policy(cfg.start_from):
+                import_policy(foreign, policy, update.learners, cfg.env.transforms)
+            else:
+                start_from(cfg.start_from, policy, update.learners)
         update.follow(source.schedules)
         self._plan(source, update)
         self._loop = Loop(
