@@ -67,9 +67,15 @@ def test_the_state_is_read_only_if_asked_for_and_there():
         def state(self):
             raise AssertionError
 
-    for env in (make(Secret), make(TICTACTOE, state=True)):
+    for env in (make(Secret), make(TICTACTOE, state=True), make("classic/rps", state=True)):
         play(env, 2)
         assert groups_of(env)[0].state_space is None
+
+
+def test_no_state_is_read_once_all_have_terminated():
+    steps = play(make("sisl/multiwalker", state=True), 150)  # Its state() fails after a fall.
+    last = next(after for _, after in steps if after["terminated",].item())
+    assert not last["state",].any()
 
 
 @pytest.mark.parametrize("continuous", [False, True])

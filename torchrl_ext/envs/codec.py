@@ -42,6 +42,9 @@ class Codec:
             for field in self._fields
         }
 
+    def zeros(self, rows: int) -> Arrays:
+        return {field.key: np.zeros((rows, *field.shape), field.dtype) for field in self._fields}
+
     def decode(self, arrays: Mapping[Key, NDArray[Any]]) -> Sequence[Any]:
         columns = [field.decode(arrays[field.key]) for field in self._fields]
         if not self._fields[0].path:

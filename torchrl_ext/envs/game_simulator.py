@@ -42,12 +42,12 @@ class GameSimulator(Simulator):
             self.time_limit = cycles * (len(ids) if first.acts == "in_turns" else 1)
 
         state_space = _state_space(env) if wants_state else None
-        for game in games:
-            game.reads_state = state_space is not None
-        is_shared = state_space is not None and first.acts != "in_turns"
-        self._state = (
-            Codec(state_space, ("state",)) if state_space is not None and is_shared else None
-        )
+        self._state: Codec | None = None
+        if state_space is not None:
+            codec = Codec(state_space, ("state",))
+            self._state = None if first.acts == "in_turns" else codec
+            for game in games:
+                (game.blank_state,) = codec.decode(codec.zeros(1))
 
         self._rosters, wrapped = [], []
         spaces = {name: _spaces_of(env, agent) for name, agent in ids.items()}
@@ -134,6 +134,8 @@ def _spaces_of(env: Any, agent: Hashable) -> tuple[Space[Any], Space[Any]]:
 
 
 def _state_space(env: Any) -> Space[Any] | None:
+    if not callable(env.unwrapped.state):  # Some games keep their board under this name.
+        return None
     try:
         state = env.state()
     except NotImplementedError:

@@ -32,7 +32,9 @@ class Game(ABC):
     acts: ClassVar[Literal["while_present", "in_turns"]]
 
     def __init__(self, env: Any) -> None:
-        self.env, self.reads_state = env, False
+        self.env = env
+        self.blank_state: Any = None
+        """Zeros in the form of the global state. Setting it asks for that state."""
         self.active: Sequence[Hashable] = ()
 
     @abstractmethod
@@ -41,6 +43,12 @@ class Game(ABC):
     @abstractmethod
     def step(self, actions: dict[Hashable, Any]) -> Moment:
         """`actions` holds one for each agent in `active`."""
+
+    def _state(self, ended: Mapping[Hashable, bool], goes_on: bool) -> Any:
+        """Nothing bootstraps once all have terminated, and some envs have no state by then."""
+        if self.blank_state is None or (not goes_on and all(ended.values())):
+            return self.blank_state
+        return self.env.state()
 
     def _reset_env(self, seed: int | None) -> Any:
         try:
@@ -67,7 +75,7 @@ class ParallelGame(Game):
                 f"It returned {result!r:.200}"
             )
         self.active = list(self.env.agents)
-        return Moment(self.active, result[0], result[1], state=self._state())
+        return Moment(self.active, result[0], result[1], state=self._state({}, goes_on=True))
 
     def step(self, actions: dict[Hashable, Any]) -> Moment:
         try:
@@ -94,10 +102,8 @@ class ParallelGame(Game):
             elif agent not in present:
                 raise _left_unended(agent)
         self.active = [a for a in present if not (terminations.get(a) or truncations.get(a))]
-        return Moment(self.active, observations, infos, rewards, ended, self._state())
-
-    def _state(self) -> Any:
-        return self.env.state() if self.reads_state else None
+        state = self._state(ended, goes_on=bool(self.active))
+        return Moment(self.active, observations, infos, rewards, ended, state)
 
 
 class TurnGame(Game):
@@ -135,24 +141,25 @@ class TurnGame(Game):
 
     def _settle(self, rewards: dict[Hashable, Any]) -> Moment:
         env = self.env
-        observations, infos, states, ended = {}, {}, {}, {}
+        observations, infos, states = {}, {}, {}
+        ended: dict[Hashable, bool] = {}
 
         def observe(agent: Hashable, keep: Any) -> None:
             observations[agent] = keep(env.observe(agent))
             infos[agent] = copy.copy(env.infos.get(agent))
-            if self.reads_state:
-                states[agent] = keep(env.state())
+            states[agent] = keep(self._state(ended, goes_on=bool(self._playing)))
 
         while True:
             present, terminations, truncations = env.agents, env.terminations, env.truncations
             playing = [a for a in present if not (terminations.get(a) or truncations.get(a))]
-            for agent in self._playing:
-                if agent not in playing:
-                    if not (terminations.get(agent) or truncations.get(agent)):
-                        raise _left_unended(agent)
-                    ended[agent] = bool(terminations.get(agent))
-                    observe(agent, copy.deepcopy)  # Later calls may write into the same arrays.
+            leaving = [agent for agent in self._playing if agent not in playing]
             self._playing, selected = playing, env.agent_selection
+            for agent in leaving:
+                if not (terminations.get(agent) or truncations.get(agent)):
+                    raise _left_unended(agent)
+                ended[agent] = bool(terminations.get(agent))
+            for agent in leaving:
+                observe(agent, copy.deepcopy)  # Later calls may write into the same arrays.
             if not present or selected in playing:
                 break
             if selected not in present:

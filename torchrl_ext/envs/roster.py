@@ -14,7 +14,7 @@ from torchrl_ext.envs.games import Moment
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.masks import MASK, MaskReader
 from torchrl_ext.envs.simulator import Dialect
-from torchrl_ext.envs.spaces import Arrays, array_dtype, choices, shape_of
+from torchrl_ext.envs.spaces import Arrays, choices
 from torchrl_ext.errors import UsageError, unknown
 
 # A copy's number, an agent, and their row among all the group's agents in all copies.
@@ -33,11 +33,9 @@ class Roster:
         self._actions = Codec(group.action_space, group.key("action"))
         self._masks = MaskReader(group.action_space)
         self._could_be_masked = not group.masked and bool(choices(group.action_space))
-        self._blanks = {group.key(*key): leaf for key, leaf in group.observations.items()}
         self._states: Codec | None = None
         if group.takes_turns and group.state_space is not None:
             self._states = Codec(group.state_space, group.key("state"))
-            self._blanks |= {group.key(*key): leaf for key, leaf in group.states.items()}
 
     def observe(self, moments: Sequence[Moment]) -> Arrays:
         seats: list[Seat] = []
@@ -54,7 +52,11 @@ class Roster:
                         why = "is to act" if is_active else "was truncated, and needs a last one"
                         raise UsageError(f"The env gave no observation to {agent}, which {why}.")
                 active.append(is_active)
-        arrays = self._encode(moments, seats, values, len(active))
+        bare = self._bare(values) if self._is_wrapped else values
+        arrays = self._encode(self._observations, bare, seats, len(active))
+        if self._states is not None:  # A loaded agent is given no state.
+            states = [moments[i].state[agent] for i, agent, _ in seats if moments[i].state]
+            arrays |= self._encode(self._states, states, seats, len(active))
         arrays[self.group.key(ACTIVE)] = np.array(active)[:, None]
         if self.group.masked:
             arrays[self.group.key(MASK)] = self._read_masks(moments, seats, values, active)
@@ -67,21 +69,15 @@ class Roster:
         shape = (len(moments), len(self.agents))
         return {key: array.reshape(shape + array.shape[1:]) for key, array in arrays.items()}
 
-    def _encode(
-        self, moments: Sequence[Moment], seats: list[Seat], values: list[Any], rows: int
-    ) -> Arrays:
-        arrays: Arrays = {}
-        if seats:
-            arrays = self._observations.encode(self._bare(values) if self._is_wrapped else values)
-            if self._states is not None and moments[0].state is not None:
-                arrays |= self._states.encode([moments[i].state[agent] for i, agent, _ in seats])
-        if len(seats) == rows and len(arrays) == len(self._blanks):
-            return arrays
-        filled, blanks = [row for _, _, row in seats], {}
-        for key, leaf in self._blanks.items():
-            blanks[key] = np.zeros((rows, *shape_of(leaf)), array_dtype(leaf))
-            blanks[key][filled] = arrays.get(key, 0)
-        return blanks
+    def _encode(self, codec: Codec, values: list[Any], seats: list[Seat], rows: int) -> Arrays:
+        """Rows without a value are zeros."""
+        given = codec.encode(values) if values else {}
+        if len(values) == rows:
+            return given
+        arrays = codec.zeros(rows)
+        for key, array in given.items():
+            arrays[key][[row for _, _, row in seats]] = array
+        return arrays
 
     def _bare(self, values: list[Any]) -> list[Any]:
         try:
