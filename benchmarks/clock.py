@@ -1,4 +1,8 @@
-"""The one clock that times every side, from inside the env's `step`."""
+"""The one clock that times every side, from inside the env's `step`.
+
+A multi-agent env may step in other processes, or before training, so there the clock sits in the
+method that collects a round.
+"""
 
 from __future__ import annotations
 
@@ -12,18 +16,25 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from cases import is_multi_agent
+
+Method = tuple[Any, str]
+"""A class, and the name of one of its methods."""
+
 
 @dataclass(frozen=True)
 class Job:
-    """What speed.py asks of one process, which it starts in an empty folder."""
+    """What is asked of one process, which starts in an empty folder."""
 
     recipe: str
     overrides: list[str]
     cfg: dict[str, Any]
-    untimed_frames: int
-    period: int
     seconds: float
-    launched: float
+    untimed_frames: int = 0
+    period: int = 0
+    score: float | None = None
+    """If set, the time to this return is asked for, and `seconds` is its cap."""
+    launched: float = 0
 
     @classmethod
     def read(cls) -> Job:
@@ -38,8 +49,8 @@ class Job:
         return round(self.frames_per_round * self.cfg["updates_per_frame"])
 
 
-class _Timed(BaseException):
-    """Ends training from inside the env."""
+class Timed(BaseException):
+    """Ends training from within."""
 
 
 class Clock:
@@ -54,21 +65,21 @@ class Clock:
     def running(self) -> bool:
         return self._opened is not None
 
-    def measure(self, train: Callable[[], object]) -> dict[str, Any]:
-        import gymnasium
-        from gymnasium.envs.registration import load_env_creator
+    def measure(self, train: Callable[[], object], collect: Method | None = None) -> dict[str, Any]:
+        """`collect` returns a TensorDict of one round's frames."""
+        by_round = is_multi_agent(self._job.cfg)
+        owner, name = collect if collect and by_round else _env_step(self._job.cfg["env"]["id"])
+        untimed, frames, due = getattr(owner, name), 0, 0
 
-        env: Any = load_env_creator(str(gymnasium.spec(self._job.cfg["env"]["id"]).entry_point))
-        untimed_step, frames, due = env.step, 0, 0
-
-        def step(*arguments: Any) -> Any:
+        def timed(*arguments: Any) -> Any:
             nonlocal frames, due
-            if frames == due:
+            if frames >= due:
                 due += self._look(frames)
-            frames += 1
-            return untimed_step(*arguments)
+            result = untimed(*arguments)
+            frames += result.numel() if by_round else 1
+            return result
 
-        with mock.patch.object(env, "step", step), contextlib.suppress(_Timed):
+        with mock.patch.object(owner, name, timed), contextlib.suppress(Timed):
             train()
             raise RuntimeError("Training ended before the clock did.")
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -90,7 +101,14 @@ class Clock:
             return job.period
         updates = self._count_updates() - self._opened[1]
         self._figures.update(frames=frames - job.untimed_frames, seconds=seconds, updates=updates)
-        raise _Timed
+        raise Timed
+
+
+def _env_step(env_id: str) -> Method:
+    import gymnasium
+    from gymnasium.envs.registration import load_env_creator
+
+    return load_env_creator(str(gymnasium.spec(env_id).entry_point)), "step"
 
 
 def instances_of(kind: type) -> list[Any]:
@@ -106,7 +124,9 @@ def instances_of(kind: type) -> list[Any]:
     return made
 
 
-def measure_torch_peer(job: Job, train: Callable[[], object]) -> dict[str, Any]:
+def measure_torch_peer(
+    job: Job, train: Callable[[], object], collect: Method | None = None
+) -> dict[str, Any]:
     """Count the updates and the trained parameters by the state of torch's optimisers."""
     import torch
 
@@ -115,7 +135,7 @@ def measure_torch_peer(job: Job, train: Callable[[], object]) -> dict[str, Any]:
     def steps() -> dict[torch.Tensor, int]:
         return {p: int(state["step"]) for each in optimizers for p, state in each.state.items()}
 
-    figures = Clock(job, lambda: max(steps().values(), default=0)).measure(train)
+    figures = Clock(job, lambda: max(steps().values(), default=0)).measure(train, collect)
     return figures | {"parameters": sum(p.numel() for p in steps())}
 
 

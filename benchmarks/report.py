@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -12,6 +13,8 @@ NAMES = {
     "sb3": "SB3",
     "sbx": "SBX",
     "torchrl": "TorchRL script",
+    "benchmarl": "BenchMARL",
+    "benchmarl_parallel": "BenchMARL, parallel",
     "floor": "products alone",
 }
 
@@ -77,6 +80,33 @@ class Comparison:
         if self.floor_goal and self.over_floor and self.over_floor <= self.floor_goal:
             return "met by the floor"
         return "missed" if ratio else "not compared"
+
+
+@dataclass(frozen=True)
+class Race:
+    """Each seed's seconds to a score. A seed that never got there has infinity."""
+
+    ours: Sequence[float]
+    peer: Sequence[float]
+    cap: float
+    goal: float
+    """Our median time over the peer's, at most."""
+
+    @property
+    def share(self) -> float:
+        """An upper bound, if the peer's median lies beyond the cap."""
+        return median(self.ours) / median(min(seconds, self.cap) for seconds in self.peer)
+
+    @property
+    def verdict(self) -> str:
+        if math.isinf(self.share):
+            return "missed: ours did not get there"
+        is_bound = median(self.peer) > self.cap
+        if self.share <= self.goal:
+            outcome = "met"
+        else:
+            outcome = "undecided, so raise the cap" if is_bound else "missed"
+        return f"{outcome}: {'at most ' * is_bound}{_times(self.share)} the peer's time"
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import importlib
 from pathlib import Path
 from typing import Any
 
 import torch
 from clock import Clock, Job, hand_back, instances_of
+from stopwatch import time_to_score
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 import torchrl_ext as tx
+from torchrl_ext.data.collection import Collection
+from torchrl_ext.data.fast_collector import FastCollector
 from torchrl_ext.training import Update
+
+COLLECT = (Collection, "collect")
 
 
 def measure(job: Job) -> dict[str, Any]:
@@ -20,7 +26,9 @@ def measure(job: Job) -> dict[str, Any]:
         threads.append(torch.get_num_threads())  # A run puts the count back when it ends.
         return sum(update.steps for update in updates)
 
-    figures = Clock(job, count_updates).measure(lambda: tx.train(job.recipe, *job.overrides))
+    figures = Clock(job, count_updates).measure(
+        lambda: tx.train(job.recipe, *job.overrides), COLLECT
+    )
     if job.cfg["compile"] is True:
         built = (file.stat().st_mtime > job.launched for file in Path(cache_dir()).rglob("*.so"))
         figures["cache"] = "cold" if any(built) else "warm"
@@ -28,5 +36,18 @@ def measure(job: Job) -> dict[str, Any]:
     return figures | {"parameters": parameters, "threads": threads[-1]}
 
 
+def race(job: Job) -> dict[str, Any]:
+    for module in (job.cfg["script"], "torchrl_ext.envs.vmas"):  # Imports are not timed.
+        importlib.import_module(module)
+    collectors = instances_of(FastCollector)
+
+    def ended_returns(views: Any) -> torch.Tensor:
+        (group,), after = views.keys(), collectors[0].rollout["next"]
+        return after[group, "episode_return"][after["done"][..., 0]]
+
+    return time_to_score(job, lambda: tx.train(job.recipe, *job.overrides), COLLECT, ended_returns)
+
+
 if __name__ == "__main__":
-    hand_back(measure(Job.read()))
+    job = Job.read()
+    hand_back(measure(job) if job.score is None else race(job))

@@ -6,6 +6,7 @@ Their optional `torch.compile` stays off.
 
 from __future__ import annotations
 
+import importlib
 import json
 import runpy
 import sys
@@ -14,14 +15,23 @@ from pathlib import Path
 from typing import Any
 
 from clock import Job, hand_back, measure_torch_peer
+from stopwatch import time_to_score
+from torchrl.collectors import Collector
 
 Config = dict[str, Any]
 
 _NEVER = 10**12
-_SCRIPTS = {"ppo": "ppo/ppo_mujoco.py", "dqn": "dqn/dqn_cartpole.py"}
+_COLLECT = (Collector, "rollout")
+_SCRIPTS = {
+    "ppo": "ppo/ppo_mujoco.py",
+    "dqn": "dqn/dqn_cartpole.py",
+    "mappo": "multiagent/mappo_ippo.py",
+}
 _CANNOT_MATCH = {
     "ppo": "It squashes actions, recomputes advantages in each epoch and does not clip gradients.",
     "dqn": "Its network is 120×84, its loss is squared and it does not clip gradients.",
+    "mappo": "It squashes actions, its spread depends on the observation, and its critic gives "
+    "all agents one value.",
     "td3": "It adds exploration noise.",
     "crossq": "It does not normalise its networks' inputs, and its temperature never moves.",
 }
@@ -74,6 +84,41 @@ def _ppo(job: Job) -> Config:
             "entropy_coeff": cfg["entropy_coeff"],
             "loss_critic_type": "l2",
         },
+    }
+
+
+def _mappo(job: Job) -> Config:
+    cfg = job.cfg
+    if cfg["rollout_steps"] != cfg["env"]["max_steps"]:
+        sys.exit("The script needs rollout_steps to equal env.max_steps.")
+    return {
+        "seed": cfg["seed"],
+        "env": {
+            "scenario_name": cfg["env"]["id"],
+            "scenario": cfg["env"]["kwargs"],
+            "max_steps": cfg["env"]["max_steps"],
+            **dict.fromkeys(("device", "vmas_envs")),
+        },
+        "model": {
+            "shared_parameters": cfg["model"]["share_params"],
+            "centralised_critic": cfg["critic"]["centralized"],
+        },
+        "collector": {"n_iters": cfg["frames"] // job.frames_per_round},
+        "buffer": {"memory_size": None},
+        "loss": {
+            "gamma": cfg["gamma"],
+            "lmbda": cfg["gae_lambda"],
+            "entropy_eps": cfg["entropy_coeff"],
+            "clip_epsilon": cfg["clip_epsilon"],
+        },
+        "train": {
+            "num_epochs": cfg["epochs"],
+            "minibatch_size": cfg["batch_size"],
+            "lr": cfg["optim"]["lr"],
+            "max_grad_norm": cfg["optim"]["max_grad_norm"],
+            "device": None,
+        },
+        "eval": {"evaluation_episodes": 1, "evaluation_interval": _NEVER},
     }
 
 
@@ -152,17 +197,35 @@ def _actor_critic(job: Job) -> Config:
     }
 
 
-def measure(job: Job) -> dict[str, Any]:
-    shared, own = _shared(job), {"ppo": _ppo, "dqn": _dqn}.get(job.recipe, _actor_critic)(job)
+def _prepare_script(job: Job) -> str:
+    """Write its config and its command line, and return its path."""
+    configs = {"ppo": _ppo, "mappo": _mappo, "dqn": _dqn}
+    shared, own = _shared(job), configs.get(job.recipe, _actor_critic)(job)
     collector = shared["collector"] | own.get("collector", {})
     Path("config.yaml").write_text(json.dumps(shared | own | {"collector": collector}))
     name = _SCRIPTS.get(job.recipe, f"{job.recipe}/{job.recipe}.py")
     script = Path(sysconfig.get_path("purelib"), "sota-implementations", name)
     sys.path.insert(0, str(script.parent))
     sys.argv[1:] = [f"--config-path={Path.cwd()}", "--config-name=config", "hydra.job.chdir=false"]
-    figures = measure_torch_peer(job, lambda: runpy.run_path(str(script), run_name="__main__"))
+    return str(script)
+
+
+def measure(job: Job) -> dict[str, Any]:
+    script = _prepare_script(job)
+    figures = measure_torch_peer(job, lambda: runpy.run_path(script, run_name="__main__"), _COLLECT)
     return figures | {"note": _CANNOT_MATCH.get(job.recipe, "")}
 
 
+def race(job: Job) -> dict[str, Any]:
+    importlib.import_module("vmas")  # Imports are not timed.
+    train = runpy.run_path(_prepare_script(job))["train"]
+
+    def ended_returns(rollout: Any) -> Any:
+        return rollout["next", "agents", "episode_reward"][rollout["next", "done"][..., 0]]
+
+    return time_to_score(job, train, _COLLECT, ended_returns)
+
+
 if __name__ == "__main__":
-    hand_back(measure(Job.read()))
+    job = Job.read()
+    hand_back(measure(job) if job.score is None else race(job))

@@ -1,4 +1,4 @@
-"""Time this project beside Stable-Baselines3, SBX and TorchRL's example scripts, on Linux.
+"""Time this project beside Stable-Baselines3, SBX, BenchMARL and TorchRL's scripts, on Linux.
 
 Every measurement is one process with the machine to itself. The sides take turns, so that a
 change in the machine's speed reaches them all. Start-up runs from the launch of the process to
@@ -10,68 +10,40 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
-from cases import CASES, Case, is_off_policy, timing
+from cases import CASES, Case, is_multi_agent, is_off_policy, timing
 from clock import Job
-from omegaconf import OmegaConf
+from processes import CORES, launch, make_job, require
 from report import NAMES, Comparison, Measurement, details, summary
 
-from torchrl_ext.config import compose
 from torchrl_ext.errors import exit_on_mistake
-
-HERE = Path(__file__).resolve().parent
-PEERS_PYTHON = HERE.parent / ".venv-peers/bin/python"
-CORES = sorted(os.sched_getaffinity(0))
 
 
 def plan(case: Case, args: argparse.Namespace) -> Job:
-    overrides = ["preset=sb3", *case.overrides, f"frames={case.frames}", f"device={args.device}"]
-    overrides += ["eval.every=0", "checkpoint.every=0", "log_every=0", "progress=false", "out=run"]
-    overrides += ["compile=trace" if args.quick else "compile=true", *args.set]
-    cfg: Any = OmegaConf.to_container(compose(case.recipe, *overrides), resolve=True)
+    preset = f"preset={case.preset}" if case.preset else "~preset"
+    overrides = [preset, *case.overrides, f"frames={case.frames}"]
+    overrides += [f"device={args.device}", "compile=trace" if args.quick else "compile=true"]
+    job = make_job(case.recipe, [*overrides, *args.set], args.seconds)
     untimed, period = timing(
-        dataclasses.replace(case, untimed_frames=0) if args.quick else case, cfg
+        dataclasses.replace(case, untimed_frames=0) if args.quick else case, job.cfg
     )
-    return Job(case.recipe, overrides, cfg, untimed, period, args.seconds, launched=0)
+    return dataclasses.replace(job, untimed_frames=untimed, period=period)
 
 
 def measure(side: str, job: Job, threads: int | None, variables: dict[str, str]) -> Measurement:
-    """With `threads=None`, the side picks its own count."""
-    python = sys.executable if side in ("ours", "floor") else PEERS_PYTHON
-    variables = os.environ | variables
-    if side != "ours":
-        variables |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-        variables |= {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu", "TQDM_DISABLE": "1"}
-    # XLA has no setting for its thread pool: it takes the cores that the process may use.
-    cores = CORES[:threads] if side == "sbx" else CORES
-    with tempfile.TemporaryDirectory() as folder:
-        job = dataclasses.replace(job, launched=time.time())
-        Path(folder, "job.json").write_text(json.dumps(dataclasses.asdict(job)))
-        process = subprocess.run(
-            [python, HERE / f"side_{side}.py"],
-            cwd=folder,
-            env=variables,
-            preexec_fn=lambda: os.sched_setaffinity(0, cores),
-            capture_output=True,
-            text=True,
-        )
-        if process.returncode:
-            raise ChildProcessError(f"{NAMES[side]} failed on {job.recipe}:\n{process.stderr}")
-        figures = json.loads(Path(folder, "figures.json").read_text())
-    run = Measurement(**{"threads": threads} | figures)
+    figures = launch(side, job, threads, variables)
+    figures.setdefault("threads", threads)
+    run = Measurement(**figures)
     print(f"  {NAMES[side]}, threads={run.threads}: {run.speed:,.1f} frames/s", file=sys.stderr)
     return run
 
 
 def compare(case: Case, job: Job, args: argparse.Namespace) -> Comparison:
-    has_floor = is_off_policy(job.cfg) and args.device == "cpu"
+    has_floor = is_off_policy(job.cfg) and not is_multi_agent(job.cfg) and args.device == "cpu"
     sides = ["ours", *["floor"] * has_floor, *case.peers]
     runs: dict[str, list[Measurement]] = {side: [] for side in sides if side in args.sides}
     with tempfile.TemporaryDirectory() as cache:
@@ -109,10 +81,10 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.quick:
         args.repeats, args.seconds, args.threads = 1, 0.2, [1]
+        args.set = ["threads=1", *args.set]
     if min(args.repeats, *args.threads) < 1:
         parser.error("--repeats and --threads must be at least 1.")
-    if set(args.sides) - {"ours", "floor"} and not PEERS_PYTHON.exists():
-        parser.error(f"{PEERS_PYTHON} is missing. `make benchmark` installs the peers there.")
+    require({side for name in args.cases for side in CASES[name].peers} & set(args.sides), parser)
     return args
 
 
@@ -124,6 +96,8 @@ def main() -> None:
     failed = False
     for name, job in jobs.items():
         print(f"## {name}: {job.recipe} {' '.join(CASES[name].overrides)}\n", flush=True)
+        if CASES[name].note:
+            print(CASES[name].note, end="\n\n", flush=True)
         try:
             comparison = compare(CASES[name], job, args)
         except ChildProcessError as error:

@@ -1,8 +1,12 @@
-.PHONY: benchmark benchmark-memory scores
+.PHONY: benchmark benchmark-memory benchmark-time-to-score scores
 
-# Speed beside Stable-Baselines3, SBX and TorchRL's example scripts.
-benchmark: .venv/.installed-dev .venv-peers/.installed
+# Speed beside Stable-Baselines3, SBX, BenchMARL and TorchRL's example scripts.
+benchmark: .venv/.installed-dev .venv-peers/.installed .venv-benchmarl/.installed
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+# Wall time until MAPPO reaches a return on VMAS balance, beside TorchRL's example script.
+benchmark-time-to-score: .venv/.installed-dev .venv-peers/.installed
+	$(BIN)/python benchmarks/time_to_score.py $(ARGS)
 
 benchmark-memory: .venv/.installed-dev
 	$(BIN)/python benchmarks/memory.py $(ARGS)
@@ -13,4 +17,11 @@ scores: .venv/.installed-dev
 .venv-peers/.installed: benchmarks/peers.txt constraints.txt
 	test -x .venv-peers/bin/python || $(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --quiet --constraint constraints.txt --requirement $<
+	touch $@
+
+# BenchMARL needs an older TorchRL. It also asks for torchvision and av, but only for videos.
+.venv-benchmarl/.installed: benchmarks/benchmarl.txt
+	test -x .venv-benchmarl/bin/python || $(PYTHON) -m venv .venv-benchmarl
+	.venv-benchmarl/bin/python -m pip install --quiet --requirement $<
+	.venv-benchmarl/bin/python -m pip install --quiet --no-deps benchmarl==1.5.2
 	touch $@

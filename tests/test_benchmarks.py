@@ -1,12 +1,14 @@
-"""The arithmetic of the speed report."""
+"""The arithmetic of the speed reports, and the versions that the peers run on."""
 
 import runpy
+from math import inf
 from pathlib import Path
 
 import pytest
 
+ROOT = Path(__file__).parents[1]
 # By path, since TorchRL installs a top-level package that is also called `benchmarks`.
-report = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/report.py"))
+report = runpy.run_path(str(ROOT / "benchmarks/report.py"))
 Comparison, Measurement = report["Comparison"], report["Measurement"]
 
 
@@ -51,3 +53,27 @@ def test_cold_and_warm_starts_are_not_mixed():
     starts = [(30.0, "cold"), (8.0, "warm"), (9.0, "warm")]
     ours = [runs(100, startup=seconds, cache=cache)[0] for seconds, cache in starts]
     assert "30.0 s cold, 8.5 s warm" in report["details"](Comparison({"ours": ours}, goal=3))
+
+
+@pytest.mark.parametrize(
+    ("ours", "peer", "verdict"),
+    [
+        ([50, inf, 40], [90, 100, 150], "met: 0.50× the peer's time"),
+        ([60, 60, 40], [90, 100, inf], "missed: 0.60× the peer's time"),
+        ([50, 60, 40], [90, inf, inf], "met: at most 0.25× the peer's time"),
+        ([120] * 3, [inf] * 3, "undecided, so raise the cap: at most 0.60× the peer's time"),
+        ([10, inf, inf], [inf] * 3, "missed: ours did not get there"),
+    ],
+)
+def test_seeds_that_never_reach_the_score_count_in_the_median(ours, peer, verdict):
+    assert report["Race"](ours, peer, cap=200, goal=0.5).verdict == verdict
+
+
+def test_benchmarl_runs_on_our_versions_of_all_but_torchrl():
+    def pins(name):
+        lines = (ROOT / name).read_text().splitlines()
+        return dict(line.split("==") for line in lines if "==" in line)
+
+    ours, theirs = pins("constraints.txt"), pins("benchmarks/benchmarl.txt")
+    differing = {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]}
+    assert differing == {"torchrl", "tensordict"}
