@@ -32,6 +32,7 @@ env:
   end_on_life_loss: false
   groups: {}
   state: false
+  continuous_actions: null
 
 groups: {}
 self_play:

@@ -5,5 +5,7 @@ defaults:
   - _self_
   - override env: vmas
 
+env:
+  continuous_actions: false
 tau: 0.01
 epsilon: {start: 1.0, end: 0.05, over: 0.3}

@@ -112,12 +112,17 @@ class Loader:
                     hint = f" To name one by its id, use {group}.id={name}"
                     raise UsageError(f"{error}{hint}") if group in ("env", "model") else error
         with explained():
-            lines = [str(override.input_line) for override in overrides]
+            lines = [self._spelt_for_hydra(override) for override in overrides]
             cfg = self.hydra.load_configuration(recipe, lines, RunMode.RUN)
         self.chosen = dict(cfg.hydra.runtime.choices)
         OmegaConf.set_struct(cfg, None)
         del cfg["hydra"]
         return cfg
+
+    def _spelt_for_hydra(self, override: Override) -> str:
+        """Hydra takes `preset=null` in a file, but not on the command line."""
+        is_null = self._is_choice(override) and override.value() is None
+        return f"{override.key_or_group}=[]" if is_null else str(override.input_line)
 
     def _no_recipe(self, recipe: str) -> UsageError:
         if self._dir and (self._dir / f"{recipe}.yml").is_file():

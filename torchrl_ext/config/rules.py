@@ -116,6 +116,7 @@ RULES: dict[str, Rule] = {
         lambda v: MAPPING.accepts(v) and all(map(list_of(TEXT).accepts, v.values())),
     ),
     "env.state": FLAG,
+    "env.continuous_actions": or_else(FLAG, None),
     "groups": Rule(
         "a mapping like {team: {key: value}}",
         lambda v: MAPPING.accepts(v) and all(map(MAPPING.accepts, v.values())),

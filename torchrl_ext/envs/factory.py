@@ -36,6 +36,7 @@ _DEFAULTS: dict[str, Any] = {
     "transforms": [],
     "groups": {},
     "state": False,
+    "continuous_actions": None,
 }
 
 
@@ -109,24 +110,19 @@ class EnvMaker:
         if isinstance(factory, type) and _is_a(factory, "vmas.simulator.scenario", "BaseScenario"):
             from torchrl_ext.envs import vmas
 
-            return vmas.VmasSimulator(vmas.from_scenario(factory(), copies, **kwargs), chosen)
-        if "num_envs" in registry.parameters_of(factory):
+            factory = vmas.factory_of(factory)
+        named, continuous = registry.parameters_of(factory), self.config["continuous_actions"]
+        if "num_envs" in named:
             kwargs = kwargs | {"num_envs": copies}
+        if "continuous_actions" in named and continuous is not None:
+            kwargs = {"continuous_actions": continuous} | kwargs
         registry.check_arguments(factory, "env.kwargs", **kwargs)
         make = functools.partial(factory, **kwargs)
         first = make()
 
         def copies_of_first(count: int) -> list[Any]:
             made = [first, *(make() for _ in range(count - 1))]
-            if (
-                len(
-                    {
-                        id(env if isinstance(env, EnvBase) else getattr(env, "unwrapped", env))
-                        for env in made
-                    }
-                )
-                < count
-            ):
+            if len(set(map(_identity, made))) < count:
                 raise UsageError(f"env.id={self.config['id']} must make a new env at each call.")
             return made
 
@@ -156,6 +152,10 @@ class EnvMaker:
             f"env.id={self.config['id']} made a {type(first).__module__}.{type(first).__name__}. "
             "It must make one Gymnasium env, or a PettingZoo, TorchRL, VMAS or RLGym env."
         )
+
+
+def _identity(env: Any) -> int:
+    return id(env if isinstance(env, EnvBase) else getattr(env, "unwrapped", env))
 
 
 def _is_a(kind: type, module: str, name: str) -> bool:

@@ -50,6 +50,10 @@ def factory_for(env_id: str, max_steps: int | None) -> Callable[..., Any]:
             registry.check_arguments(constructor, "env.kwargs", **kwargs)
             raise
 
+    if kind := inspect.signature(constructor).parameters.get("continuous_actions"):
+        return lambda continuous_actions=kind.default, **kwargs: make(
+            continuous_actions=continuous_actions, **kwargs
+        )
     return make
 
 

@@ -42,7 +42,14 @@ def ids() -> list[str]:
 def factory_for(env_id: str, max_steps: int | None) -> Callable[..., Environment]:
     if env_id not in SCENARIOS:
         raise unknown("env.id", env_id, [*SCENARIOS, *registry.envs.names()])
-    return lambda num_envs, **kwargs: from_scenario(_load(env_id), num_envs, **kwargs)
+    return factory_of(lambda: _load(env_id))
+
+
+def factory_of(scenario: Callable[[], Any]) -> Callable[..., Environment]:
+    def make(num_envs: int, continuous_actions: bool = True, **kwargs: Any) -> Environment:
+        return _build(scenario(), num_envs, continuous_actions=continuous_actions, **kwargs)
+
+    return make
 
 
 def _load(name: str) -> Any:
@@ -50,7 +57,7 @@ def _load(name: str) -> Any:
     return registry.import_module("vmas.scenarios").load(f"{name}.py").Scenario()
 
 
-def from_scenario(scenario: Any, num_envs: int, **kwargs: Any) -> Environment:
+def _build(scenario: Any, num_envs: int, **kwargs: Any) -> Environment:
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Scenario kwargs")
         try:

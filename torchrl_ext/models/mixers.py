@@ -30,7 +30,8 @@ class Mixer(TensorDictModuleBase):
         leaves = group.states or group.observations
         self._shapes = {key: shape_of(leaf) for key, leaf in leaves.items()}
         self._sees_state, self.mix = bool(group.states), None
-        self.in_keys, self.out_keys = list(leaves), []
+        self.in_keys = list(leaves)
+        self.out_keys: list[str] = []
         if kind == "qmix":
             self.encoder = ObservationEncoder(leaves, {**model, "id": "mlp", "kwargs": {}})
             size = self.encoder.size * (1 if self._sees_state else len(group.agents))
