@@ -33,7 +33,7 @@ format: .venv/.installed-dev
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(PIP) --editable ".[dev,mujoco,box2d,atari,dm_control,envpool,mpe,classic,tensorboard,mlflow]"
+	$(PIP) --editable ".[dev,mujoco,box2d,atari,dm-control,envpool,mpe,classic,tensorboard,mlflow]"
 	touch $@
 
 .venv-rlgym/.installed: pyproject.toml constraints.txt

@@ -6,33 +6,51 @@ from typing import NamedTuple
 
 
 class Goal(NamedTuple):
-    """The least median score. A control, which must fail its task, stays below it."""
+    """The median of `metric` must reach `score`, or with `is_ceiling` stay below it."""
 
+    run: str
     score: float
-    is_control: bool = False
+    is_ceiling: bool = False
+    metric: str = "eval_return"
+    against_random: str = ""
+    """A group that random play replaces after training, so that two that learn can be scored."""
 
     def is_met(self, score: float) -> bool:
-        return (score >= self.score) != self.is_control
+        return (score >= self.score) != self.is_ceiling
 
     def __str__(self) -> str:
-        return f"{'<' if self.is_control else '≥'} {self.score:g}"
+        text = f"{'<' if self.is_ceiling else '≥'} {self.score:g}"
+        return text if self.metric == "eval_return" else f"`{self.metric}` {text}"
 
 
 CARTPOLE, PENDULUM = "env.id=CartPole-v1", "env.id=Pendulum-v1"
 BLIND_CARTPOLE = "env.id=tasks:cartpole_without_velocities"
+MPE = "env=pettingzoo env.id=mpe2.simple"
+TAG = f"mappo preset=mpe {MPE}_tag_v4"
+TIC_TAC_TOE = "env=pettingzoo env.id=classic/tictactoe-v3"
 
-GOALS = {
+GOALS = [
+    *(Goal(f"{r} {CARTPOLE}", 475) for r in ("ppo", "a2c", "dqn", "rainbow", "discrete_sac")),
+    *(Goal(f"{recipe} {PENDULUM}", -200) for recipe in ("sac", "tqc", "td3", "ddpg")),
     # Narrower than their papers' networks, so that the table can be made on a CPU.
-    f"redq {PENDULUM} frames=6000 model.hidden=[64,64]": Goal(-200),
-    f"droq {PENDULUM} frames=6000 model.hidden=[64,64]": Goal(-200),
-    f"crossq {PENDULUM} frames=6000 critic.hidden=[256,256]": Goal(-200),
-    **{f"{recipe} {PENDULUM}": Goal(-200) for recipe in ("sac", "tqc", "td3", "ddpg")},
-    **{f"{r} {CARTPOLE}": Goal(475) for r in ("ppo", "a2c", "dqn", "rainbow", "discrete_sac")},
-    "dqn env.id=MountainCar-v0 preset=mountain_car": Goal(-120),
-    "ppo env.id=LunarLander-v3 frames=1000000": Goal(200),
-    f"ppo {BLIND_CARTPOLE} model=gru": Goal(475),
-    f"ppo {BLIND_CARTPOLE}": Goal(100, is_control=True),
-    f"dqn {BLIND_CARTPOLE} model=gru frames=100000": Goal(475),
-    f"dqn {BLIND_CARTPOLE} frames=100000": Goal(100, is_control=True),
-    "mappo env.id=balance env.kwargs.n_agents=3": Goal(25),
-}
+    Goal(f"redq {PENDULUM} frames=6000 model.hidden=[64,64]", -200),
+    Goal(f"droq {PENDULUM} frames=6000 model.hidden=[64,64]", -200),
+    Goal(f"crossq {PENDULUM} frames=6000 critic.hidden=[256,256]", -200),
+    Goal("dqn env.id=MountainCar-v0 preset=mountain_car", -120),
+    Goal("ppo env.id=LunarLander-v3 frames=1000000", 200),
+    Goal(f"ppo {BLIND_CARTPOLE} model=gru", 475),
+    Goal(f"ppo {BLIND_CARTPOLE}", 100, is_ceiling=True),
+    Goal(f"dqn {BLIND_CARTPOLE} model=gru frames=100000", 475),
+    Goal(f"dqn {BLIND_CARTPOLE} frames=100000", 100, is_ceiling=True),
+    Goal("mappo env.id=balance env.kwargs.n_agents=3", 25),
+    Goal("mappo env.id=navigation", 2),
+    Goal("mappo env.id=sampling", 100),
+    Goal(f"mappo preset=mpe {MPE}_spread_v4", -18),
+    Goal(f"mappo preset=mpe {MPE}_speaker_listener_v4", -20),
+    Goal(TAG, 30, metric="eval_return/adversary", against_random="agent"),
+    Goal(TAG, -5, metric="eval_return/agent", against_random="adversary"),
+    Goal("masac env.id=navigation", 2),
+    Goal("maddpg env.id=navigation", 2),
+    Goal("qmix env.id=navigation", 2),
+    Goal(f"ippo preset=board_game {TIC_TAC_TOE}", 0.02, is_ceiling=True, metric="eval_loss_rate"),
+]

@@ -26,6 +26,14 @@ TINY = {
 }
 OFF_POLICY = [name for name in TINY if name not in ("ppo", "a2c")]
 
+_TEAM = ("env.num_envs=4", "model.hidden=[32]", "eval.episodes=8", "gamma=0.5")
+_TEAM_PPO = (*_TEAM, "rollout_steps=16", "batch_size=32", "optim.lr=1e-2")
+_TEAM_REPLAY = (*_TEAM, *_OFF_POLICY, "rollout_steps=1", "updates_per_frame=0.5", "tau=0.1")
+TINY_TEAMS = {
+    **dict.fromkeys(("ippo", "mappo"), _TEAM_PPO),
+    **dict.fromkeys(("iddpg", "maddpg", "isac", "masac", "iql_marl", "qmix", "vdn"), _TEAM_REPLAY),
+}
+
 
 @contextlib.contextmanager
 def parts_of_run():

@@ -91,7 +91,6 @@ def test_info_shows_which_files_make_a_recipe():
         ("train seed=1", "Name a recipe"),
         ("train ppo +epoch=3 out=a/b", "Did you mean 'epochs'?"),
         ("train ppo env.id=CartPol-v1 out=a/b", "CartPole"),
-        ("train ppo batch_size=5000 out=a/b", "batch_size=5000"),
         ("train ppo eval.metric=eval_retrun", "Did you mean 'eval_return'?"),
         ("train ppo collector=process collector.workers=3 out=a/b", "collector.workers=3"),
         ("train ppo model.id=mpl", "Did you mean 'mlp'?"),

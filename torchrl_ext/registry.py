@@ -94,7 +94,8 @@ def extra(name: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise missing_extra(f"env={name} lacks {error.name}. It", name) from None
+        spelt = name.replace("_", "-")  # An older pip skips an extra that has an underscore.
+        raise missing_extra(f"env={name} lacks {error.name}. It", spelt) from None
 
 
 def import_modules(names: Iterable[str] | str) -> None:

@@ -177,5 +177,5 @@ def test_mistakes_are_named(suite, name, kwargs, message):
 def test_a_missing_extra_names_its_install_command(monkeypatch, suite, package):
     monkeypatch.delitem(sys.modules, f"torchrl_ext.envs.{suite}", raising=False)
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(tx.UsageError, match=rf"pip install.*\[{suite}\]"):
+    with pytest.raises(tx.UsageError, match=rf"pip install.*\[{suite.replace('_', '-')}\]"):
         make_env({"suite": suite, "id": "any"})

@@ -51,6 +51,16 @@ class Counting(nn.Module):
         return x * (self.calls > 5)
 
 
+class Hoarding(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.seen = {"inputs": []}
+
+    def forward(self, x):
+        self.seen["inputs"].append(x)
+        return sum(self.seen["inputs"])
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
@@ -60,6 +70,7 @@ class Counting(nn.Module):
         (lambda x: x * random.random(), "random generator"),
         (lambda x: x * np.random.rand(), "random generator"),
         (Counting(), "Counting.calls changes"),
+        (Hoarding(), "Hoarding.seen changes"),
     ],
 )
 def test_what_a_recording_would_freeze_runs_in_python_and_says_so(function, reason, capsys):

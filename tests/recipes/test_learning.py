@@ -2,14 +2,14 @@
 
 import pytest
 import torch
-from recipe_cases import OFF_POLICY, TINY, parts_of_run
+from recipe_cases import OFF_POLICY, TINY, TINY_TEAMS, parts_of_run
 
 import torchrl_ext as tx
 from torchrl_ext.config import recipe_names
 
 
-def test_every_single_agent_recipe_has_a_tiny_case():
-    assert set(recipe_names()) - set(TINY) == {"ippo", "mappo"}
+def test_every_recipe_has_a_tiny_case():
+    assert set(recipe_names()) == {*TINY, *TINY_TEAMS}
 
 
 @pytest.mark.parametrize("recipe", TINY)
@@ -94,7 +94,7 @@ def test_without_memory_the_cue_is_lost(train):
     [
         ("ppo", ("model=cnn", "frames=1000", "optim.lr=2e-3")),
         ("dqn", ("model=impala", "model.kwargs.widths=[4]", "frames=400", "optim.lr=2e-3")),
-        ("sac", ("frames=600", "optim.lr=3e-3", "loss.alpha_init=0.05")),
+        ("sac", ("frames=500", "optim.lr={start:1e-3,end:0}", "loss.alpha_init=0.2")),
     ],
 )
 def test_learns_from_pixels(train, recipe, settings):

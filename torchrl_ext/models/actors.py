@@ -45,7 +45,8 @@ class Actor(TensorDictModuleBase):
 
     @property
     def in_keys(self) -> list[Any]:
-        keys = [*self.network.in_keys, *[("action_mask",)] * self.group.masked]
+        """With all that a critic may read, since TorchRL's TD3 loss passes on only these."""
+        keys = dict.fromkeys([*self.network.in_keys, *self.group.observed_keys, *self.group.states])
         return [key[0] if len(key) == 1 else key for key in keys]
 
     @property

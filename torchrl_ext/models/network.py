@@ -77,7 +77,7 @@ class Network(nn.Module):
 
     def forward(self, view: TensorDictBase, extra: Tensor | None = None) -> Tensor:
         (first_key, first_rank), *_ = self._ranks.items()
-        first = view.get(first_key)
+        first = view[first_key]
         has_agents = bool(self._shape) and not self._sees_state
         batch = first.shape[: first.ndim - first_rank - has_agents]
         steps = view.batch_size[-1] if self.memory_shape and recurrent_mode() else 1
@@ -90,10 +90,10 @@ class Network(nn.Module):
             return tensor.reshape(-1, steps, agents, *tensor.shape[len(batch) + has_agents :])
 
         def observed(key: Key, has_agents: bool) -> Tensor:
-            own = shaped(view.get(key), has_agents)
+            own = shaped(view[key], has_agents)
             if previous is None:
                 return own
-            return torch.cat([shaped(previous.get(key), has_agents)[:, :1], own], 1)
+            return torch.cat([shaped(previous[key], has_agents)[:, :1], own], 1)
 
         arrays = {key: observed(key, has_agents) for key in self._ranks}
         active = observed(("active",), True) if self._reads_active else None

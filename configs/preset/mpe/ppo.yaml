@@ -1,0 +1,13 @@
+frames: 200_000
+gamma: 0.9
+env:
+  num_envs: 40
+rollout_steps: 25
+batch_size: 250
+epochs: 6
+gae_lambda: 0.8
+entropy_coeff: 0.01
+eval:
+  episodes: 100
+optim:
+  lr: {start: 2e-3, end: 0}
