@@ -8,7 +8,7 @@ rollout_steps: 32
 batch_size: 256
 epochs: 4
 gae_lambda: 0.8
-# The early exploration is what teaches the answers to bad moves.
+# Much exploration, so that the answers to bad moves are learned too.
 entropy_coeff: {start: 0.3, end: 0.1}
 model:
   hidden: [128, 128]
@@ -18,5 +18,6 @@ normalize:
   returns: false
 eval:
   episodes: 2_000
+  metric: eval_win_rate
 optim:
   lr: {start: 2e-3, end: 0}
