@@ -26,7 +26,7 @@ class Goal(NamedTuple):
 CARTPOLE, PENDULUM = "env.id=CartPole-v1", "env.id=Pendulum-v1"
 BLIND_CARTPOLE = "env.id=tasks:cartpole_without_velocities"
 MPE = "env=pettingzoo env.id=mpe2.simple"
-TAG = f"mappo preset=mpe {MPE}_tag_v4"
+TAG = f"mappo {MPE}_tag_v4"
 TIC_TAC_TOE = "env=pettingzoo env.id=classic/tictactoe-v3"
 
 GOALS = [
@@ -42,11 +42,11 @@ GOALS = [
     Goal(f"ppo {BLIND_CARTPOLE}", 100, is_ceiling=True),
     Goal(f"dqn {BLIND_CARTPOLE} model=gru frames=100000", 475),
     Goal(f"dqn {BLIND_CARTPOLE} frames=100000", 100, is_ceiling=True),
-    Goal("mappo env.id=balance env.kwargs.n_agents=3", 25),
-    Goal("mappo env.id=navigation", 2),
-    Goal("mappo env.id=sampling", 100),
-    Goal(f"mappo preset=mpe {MPE}_spread_v4", -18),
-    Goal(f"mappo preset=mpe {MPE}_speaker_listener_v4", -20),
+    Goal("mappo preset=vmas env.id=balance env.kwargs.n_agents=3", 25),
+    Goal("mappo preset=vmas env.id=navigation", 2),
+    Goal("mappo preset=vmas env.id=sampling", 100),
+    Goal(f"mappo {MPE}_spread_v4", -18),
+    Goal(f"mappo {MPE}_speaker_listener_v4", -20),
     Goal(TAG, 30, metric="eval_return/adversary", against_random="agent"),
     Goal(TAG, -5, metric="eval_return/agent", against_random="adversary"),
     Goal("masac env.id=navigation", 2),

@@ -3,6 +3,7 @@ defaults:
   - shared/off_policy
   - _self_
   - env: gym
+  - shared: null  # what a recipe for teams changes
   - model: mlp
   - buffer: uniform
   - preset: null

@@ -3,4 +3,4 @@ defaults:
   - ppo
   - _self_
   - override env: vmas
-  - override preset: vmas
+  - override preset: teams

@@ -9,7 +9,6 @@ defaults:
   - preset: null
   - script: masac
 
-tau: 0.01
 target_entropy: auto
 entropy_share: 0.3
 loss:

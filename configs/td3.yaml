@@ -3,6 +3,7 @@ defaults:
   - shared/actor_critic
   - _self_
   - env: gym
+  - shared: null  # what a recipe for teams changes
   - model: mlp
   - buffer: uniform
   - preset: null

@@ -51,10 +51,9 @@ class Task(ParallelEnv):
 class Signs(Task):
     """Each agent sees a sign. For ten steps, all earn the share of them that act on their own."""
 
-    length = 10
-
-    def __init__(self, agents=2, continuous_actions=False):
+    def __init__(self, agents=2, length=10, continuous_actions=False):
         super().__init__(continuous_actions)
+        self.length = length
         self.possible_agents = [f"a_{i}" for i in range(agents)]
 
     def start_step(self):
@@ -121,6 +120,28 @@ class Leaving(Task):
 
     def endings(self):
         return lambda agent: agent == "a_0" and self.t == 3, lambda agent: self.t == 10
+
+
+class Race(Task):
+    """An agent earns its own action, less twice the other's. Each does best with the largest."""
+
+    def observe(self, agent):
+        return [1]
+
+    def rewards_for(self, actions):
+        first, second = (float(action[0]) for action in actions.values())
+        return {"a_0": first - 2 * second, "a_1": second - 2 * first}
+
+
+class Pictures(Signs):
+    """Agents see their sign as an image. The state is still a vector."""
+
+    def observation_space(self, agent):
+        return Box(0, 255, (12, 12, 3), np.uint8)
+
+    def shown(self, agents):
+        images = {a: np.full((12, 12, 3), 100 + 99 * self.signs[a], np.uint8) for a in agents}
+        return images, {a: {} for a in agents}
 
 
 class Doors(Task):

@@ -13,5 +13,6 @@ critic:
   id: null
   kwargs: null
   hidden: null
+  share_params: null
   dropout: null
   norm: null

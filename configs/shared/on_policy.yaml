@@ -23,6 +23,7 @@ critic:
   id: null
   kwargs: null
   hidden: null
+  share_params: null
 critic_lr: null
 
 loss:

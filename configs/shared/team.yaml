@@ -1,6 +1,6 @@
 # @package _global_
 # What the off-policy recipes for teams change. A frame is one step of all of a copy's agents.
-frames: 200_000
+frames: 100_000
 gamma: 0.95
 env:
   num_envs: 20
@@ -8,6 +8,7 @@ rollout_steps: 5
 warmup_frames: 2_000
 updates_per_frame: 0.1
 batch_size: 128
+tau: 0.01
 buffer:
   size: 200_000
 model:

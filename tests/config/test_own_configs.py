@@ -60,6 +60,13 @@ def test_folders_beside_the_configs_are_not_taken_for_groups():
     assert (cfg.out, cfg.frames) == ("out/2", 5)
 
 
+@pytest.mark.parametrize("recipe", ["mappo", "maddpg", "masac", "qmix"])
+def test_a_preset_beats_the_defaults_for_teams(recipe):
+    write("preset/lab.yaml", "batch_size: 7\n")
+    assert own(recipe, "preset=lab").batch_size == 7
+    assert own(recipe, "preset=null").batch_size != 7
+
+
 def test_an_empty_preset_changes_nothing():
     write("preset/lab.yaml", "")
     assert own("ppo", "preset=lab") == own("ppo")

@@ -106,6 +106,7 @@ def test_learns_from_pixels(train, recipe, settings):
 def test_agents_learn_to_reach_their_goals(train, recipe):
     task = ("env.id=navigation", "env.kwargs={n_agents:2,collisions:false}", "env.max_steps=30")
     size = ("env.num_envs=64", "rollout_steps=15", "batch_size=240", "eval.episodes=32")
+    size += ("preset=vmas",)
     untrained = train(recipe, *task, *size, "frames=1", "optim.lr=0")
     assert untrained.eval_return < 0.2
     assert train(recipe, *task, *size, "frames=15000").eval_return > 1

@@ -114,7 +114,7 @@ def test_the_layout_of_a_weight_does_not_change_its_update(train):
     [
         ("a2c", ("model=gru", "frames=80"), 2),
         ("ppo", ("env.num_envs=1", "frames=128"), 10),
-        ("mappo", ("model=gru", "env.num_envs=2", "env.max_steps=5", "frames=50"), 4),
+        ("mappo", ("model=gru", "env.num_envs=2", "env.max_steps=5", "frames=50"), 6),
     ],
 )
 def test_minibatches_and_sequences_shrink_to_fit_the_rollout(train, recipe, settings, updates):

@@ -44,6 +44,18 @@ def test_a_frozen_group_plays_as_it_was_trained_and_outlives_its_folder(train):
     assert train("ippo", f"resume={hider.dir}", "frames=700").eval_return == 0
 
 
+def test_a_group_gets_another_groups_policy_only_when_asked(train, capsys):
+    seeker = train(*DOORS, "groups.hider.player=team_tasks:last_door")
+    frozen = f"groups.hider.frozen={seeker.dir}"
+    with pytest.raises(tx.UsageError, match=r"trained seeker, not hider.*frozen_as=seeker"):
+        train(*DOORS, frozen)
+    assert tx.evaluate(seeker.dir, frozen, "groups.hider.frozen_as=seeker")["eval_return"] == 1
+    both = train(*DOORS, f"start_from={seeker.dir}", "frames=64", "optim.lr=0")
+    assert "did not train hider, which starts afresh" in capsys.readouterr().err
+    assert both.metrics["entropy/seeker"].iloc[-1] < 0.2
+    assert both.metrics["entropy/hider"].iloc[-1] == pytest.approx(np.log(3), abs=0.01)
+
+
 def test_a_run_starts_from_the_weights_of_another(train):
     with parts_of_run() as first:
         trained = train(*DOORS)
@@ -103,6 +115,22 @@ def test_the_rivals_moves_are_not_learned_from(train):
     seeker, hider = (view["collector", "mask"] for view in parts.source.collection.views.values())
     assert (seeker != hider).all()
     assert 0.25 < seeker.float().mean() < 0.75
+
+
+def test_chosen_groups_are_the_sides(train):
+    teams = ("env.kwargs.agents=4", "env.groups={red:[a_0,a_1],blue:[a_2,a_3]}")
+    with parts_of_run() as parts:
+        train(*DOORS, "env.id=team_tasks:Signs", *teams, "self_play.pool=1", "frames=64")
+    assert parts.source.collection.self_play.rivalry.sides.tolist() == [1, 1, 0, 0]
+
+
+def test_replay_holds_the_action_that_the_rival_played(train):
+    task = ("env.id=team_tasks:Race", "self_play.pool=1", "self_play.latest_share=0", "frames=40")
+    with parts_of_run() as parts:
+        train("maddpg", *TINY_TEAMS["maddpg"], *task)
+    stored = parts.source.buffer.sample(40)["agents"]
+    paid = stored["action"] - 2 * stored["action"].flip(1)
+    torch.testing.assert_close(stored["next", "reward"], paid)
 
 
 def test_the_command_evaluates_a_run_against_another_player(train, capsys):

@@ -41,6 +41,45 @@ def test_only_qmix_finds_the_optimum_of_the_two_step_game(train, recipe, found):
     assert train(recipe, *TINY_TEAMS[recipe], *task, *settings).eval_return == found
 
 
+@pytest.mark.parametrize(
+    ("recipe", "settings"),
+    [
+        ("maddpg", ()),
+        ("maddpg", (SEPARATE,)),
+        ("masac", ("critic.id=deepsets", SEPARATE, "critic.share_params=true")),
+        ("masac", ("model=gru", "model.sequence_length=1", "buffer.burn_in=0")),
+    ],
+)
+def test_an_agent_acts_for_its_own_value_and_not_for_its_rivals(train, recipe, settings):
+    task = ("env.id=team_tasks:Race", CONTINUOUS, "frames=300")
+    # Both holding back would earn each of them 1.
+    assert train(recipe, *TINY_TEAMS[recipe], *task, *settings).eval_return < -0.8
+
+
+def test_a_team_recipe_keeps_the_envs_own_time_limit(train):
+    quick = ("mappo", *TINY_TEAMS["mappo"], "frames=1", "eval.episodes=1", "compile=false")
+    tasks = {
+        ("env.id=team_tasks:Signs", "env.kwargs.length=130"): 130,
+        ("env.id=mpe2.simple_spread_v4",): 25,
+        ("env.id=simple",): 100,
+        ("env.id=simple", "env.max_steps=110"): 110,
+    }
+    assert {task: train(*quick, *task).summary["eval_length"] for task in tasks} == tasks
+
+
+def test_an_image_models_centralised_critic_takes_a_vector_state(train):
+    task = ("env.id=team_tasks:Pictures", "model=cnn", "frames=800", "optim.lr=2e-3")
+    assert train("mappo", *TINY_TEAMS["mappo"], *task).eval_return > 8.5
+
+
+def test_a_row_without_a_transition_loses_its_priority(train):
+    settings = ("env.id=team_tasks:Relay", "buffer=prioritized", "buffer.alpha=1", "optim.lr=0")
+    with parts_of_run() as parts:
+        train("iql_marl", *TINY_TEAMS["iql_marl"], *settings, "frames=200")
+    # Both transitions end with the second move, so half of the stored rows hold none.
+    assert parts.source.buffer.sample(200)["agents", "collector", "mask"].float().mean() > 0.85
+
+
 def values_of(parts, observations):
     """What a team's network makes of these observations, one for each agent."""
     loss = parts.learner.loss
@@ -183,6 +222,8 @@ def test_a_split_graphed_run_equals_an_unbroken_eager_one(train, recipe, task, m
         ("qmix", ("env.id=team_tasks:Relay",), "several agents that act at once"),
         ("qmix", ("env=gym", "env.id=CartPole-v1"), "several agents that act at once"),
         ("qmix", ("env.id=team_tasks:Signs", CONTINUOUS), "Box"),
+        ("iql_marl", ("env.id=team_tasks:Relay", "buffer.n_step=2"), "take turns"),
+        ("ippo", ("env.id=team_tasks:Signs", "model=gnn", "self_play.pool=1"), "its opponents'"),
         ("maddpg", ("env.id=team_tasks:Doors",), "Discrete"),
         ("mappo", ("env.id=team_tasks:Signs", "model=gnn", SEPARATE), "share_params"),
     ],

@@ -27,7 +27,8 @@ def for_group(cfg: DictConfig, name: str) -> DictConfig:
     if not own:
         return cfg
     if given := [key for key in PLAYER_KEYS if own.get(key) is not None]:
-        if len(own) > 1 or not isinstance(own[given[0]], str):
+        allowed = {"frozen", "frozen_as"} if given[0] == "frozen" else {"player"}
+        if own.keys() - allowed or not all(isinstance(value, str) for value in own.values()):
             raise UsageError(f"{given[0]} takes text, and no other setting beside it.")
         return cfg
     result = copy.deepcopy(cfg)

@@ -85,7 +85,7 @@ def for_evaluation(run_dir: Path, overrides: Iterable[str]) -> tuple[DictConfig,
         key = override.key_or_group
         if not any(is_within(key, each) for each in known):
             raise unknown("key for an evaluation:", key, known)
-        if match := re.fullmatch(r"groups\.(\w+)\.\w+", key):
+        if (match := re.fullmatch(r"groups\.(\w+)\.\w+", key)) and match[1] not in changed:
             changed.add(match[1])
             cfg.groups[match[1]] = {}
         apply(override, cfg)

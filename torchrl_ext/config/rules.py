@@ -184,6 +184,7 @@ RULES: dict[str, Rule] = {
     "critic.id": or_else(TEXT, None),
     "critic.kwargs": or_else(MAPPING, None),
     "critic.hidden": or_else(list_of(count(1)), None),
+    "critic.share_params": or_else(FLAG, None),
     "critic.dropout": or_else(BELOW_ONE, None),
     "critic.norm": NORM,
     "warmup_frames": count(0),

@@ -56,6 +56,8 @@ class Replay(Source):
         length = sequence_length if self.policy.memory_shapes or config["sequences"] else None
         if length and config["n_step"] > 1:
             raise UsageError("Sequences of steps need buffer.n_step=1.")
+        if config["n_step"] > 1 and any(group.takes_turns for group in self.policy.groups):
+            raise UsageError("A game in which agents take turns needs buffer.n_step=1.")
         rows = max(batch_size // (length or 1), 1)
         if self._place == "gpu" and self.policy.device.type != "cuda":
             raise UsageError("buffer.storage=gpu needs device=cuda.")

@@ -26,7 +26,7 @@ class TransitionStorage(Storage):
 
     `get` gives `{group name: view}`. With `n_step`, its `next` lies up to that many steps on,
     never past the episode's end, with the discounted rewards between and `steps_to_next_obs`.
-    It also stops short where an agent joins or leaves, and so at every change of turn.
+    It also stops short where an agent joins or leaves.
     """
 
     def __init__(

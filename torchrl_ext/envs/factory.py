@@ -110,7 +110,7 @@ class EnvMaker:
         if isinstance(factory, type) and _is_a(factory, "vmas.simulator.scenario", "BaseScenario"):
             from torchrl_ext.envs import vmas
 
-            factory = vmas.factory_of(factory)
+            factory = vmas.factory_of(factory, self.config["max_steps"])
         named, continuous = registry.parameters_of(factory), self.config["continuous_actions"]
         if "num_envs" in named:
             kwargs = kwargs | {"num_envs": copies}

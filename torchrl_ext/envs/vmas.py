@@ -29,6 +29,8 @@ with contextlib.redirect_stderr(io.StringIO()):  # The old `gym` that it imports
 Values = dict[Path, Any]
 SCENARIOS = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
 
+# Scenarios have no limit of their own, and many never end.
+_TIME_LIMIT = 100
 # One reset of the whole batch costs about as much as this many resets of single copies.
 _BATCH_RESET_FROM = 4
 # In smaller batches, a tensor's first dimension may equal the number of copies by chance.
@@ -42,11 +44,12 @@ def ids() -> list[str]:
 def factory_for(env_id: str, max_steps: int | None) -> Callable[..., Environment]:
     if env_id not in SCENARIOS:
         raise unknown("env.id", env_id, [*SCENARIOS, *registry.envs.names()])
-    return factory_of(lambda: _load(env_id))
+    return factory_of(lambda: _load(env_id), max_steps)
 
 
-def factory_of(scenario: Callable[[], Any]) -> Callable[..., Environment]:
+def factory_of(scenario: Callable[[], Any], max_steps: int | None) -> Callable[..., Environment]:
     def make(num_envs: int, continuous_actions: bool = True, **kwargs: Any) -> Environment:
+        kwargs.setdefault("max_steps", None if max_steps else _TIME_LIMIT)
         return _build(scenario(), num_envs, continuous_actions=continuous_actions, **kwargs)
 
     return make

@@ -14,6 +14,7 @@ from tensordict.nn import TensorDictModuleBase
 
 from torchrl_ext.envs import Group
 from torchrl_ext.models.actions import ActionLayout
+from torchrl_ext.models.encoders import takes_whole
 from torchrl_ext.models.network import Network
 
 
@@ -31,6 +32,8 @@ class _Critic(TensorDictModuleBase):
     ) -> None:
         super().__init__()
         config = {**model, **{key: value for key, value in changes.items() if value is not None}}
+        if centralized and not changes.get("id") and _state_is_unlike_image(group, config["id"]):
+            config |= {"id": "mlp", "image": config["id"]}
         if config["id"] != model["id"]:
             config["kwargs"] = changes.get("kwargs") or {}
         self.network = Network(
@@ -49,6 +52,12 @@ class _Critic(TensorDictModuleBase):
     def forward(self, view: TensorDictBase) -> TensorDictBase:
         action = view.get("action") if self.takes_action else None
         return view.set(self.out_keys[0], self.network(view, action))
+
+
+def _state_is_unlike_image(group: Group, model_id: str) -> bool:
+    """Whether the actor's model is made for an image, and the critic's input is something else."""
+    seen = group.states | (group.observations if group.takes_turns or not group.states else {})
+    return takes_whole(model_id, group.observations) and not takes_whole(model_id, seen)
 
 
 class ValueCritic(_Critic):

@@ -67,6 +67,13 @@ def is_team_model(name: str) -> bool:
     return isinstance(factory, type) and issubclass(factory, TeamModel)
 
 
+def takes_whole(name: str, leaves: Mapping[Key, Leaf]) -> bool:
+    """Whether the model gets these arrays as they are: a single image or matrix."""
+    first, *others = leaves.values()
+    is_grid = not others and isinstance(first, Box) and len(first.shape) > 1
+    return is_grid and name != "mlp" and not is_team_model(name)
+
+
 def _factory(name: str) -> Callable[..., nn.Module]:
     factory = registry.models.find(name)
     if factory is None and ":" in name:
@@ -94,10 +101,7 @@ class ObservationEncoder(nn.Module):
             encoders = {name: model for name, model in encoders.items() if name in named}
         for name in encoders.keys() - named.keys():
             raise unknown("observation key in model.encoders:", name, named)
-        (first, *others) = named.values()
-        is_grid = not others and isinstance(first, Box) and len(first.shape) > 1
-        takes_grid = config["id"] != "mlp" and not is_team_model(config["id"])
-        self.includes_body = is_grid and takes_grid and not encoders
+        self.includes_body = takes_whole(config["id"], leaves) and not encoders
         self.parts = nn.ModuleList()
         self.size = 0
         for name, leaf in named.items():

@@ -46,4 +46,6 @@ class Mixer(TensorDictModuleBase):
         features = self.encoder([view[key].reshape(-1, *s) for key, s in self._shapes.items()])
         if not self._sees_state and (active := view.get("active", None)) is not None:
             features = torch.where(active.reshape(-1, 1), features, 0)
-        return self.mix.mix(values.contiguous(), features.contiguous())
+        # At unit length. A longer state makes weights so large that small rewards drown in noise.
+        state = features / self.mix.state_dim**0.5
+        return self.mix.mix(values.contiguous(), state.contiguous())

@@ -23,8 +23,9 @@ class Network(nn.Module):
     """Maps a group's view, and `extra` features such as an action, to `outputs` per agent.
 
     Several `outputs` come from separate streams, side by side. A centralised network sees the
-    global state, or else all observations, and every agent's `extra`. Where agents take turns,
-    nobody else observes or acts, so it sees the state beside the mover's own observation.
+    global state, or else all observations, and every agent's `extra`. An agent's outputs pass
+    gradients to its own `extra` alone, so that no agent learns to act for another's value. Where
+    agents take turns, it sees the state beside the mover's own observation.
 
     With `model.memory` it starts from the state under `memory_key`, or else from zeros, and
     writes the new one under `next`. In TorchRL's recurrent mode the view's last batch dimension
@@ -67,6 +68,7 @@ class Network(nn.Module):
         self.trunks = module_list(
             Trunk(leaves, config, layout, extra, outputs, head_gain) for _ in range(trunks)
         )
+        self._sees_others = self.is_joint or is_team
         self._ranks = {key: len(shape_of(leaf)) for key, leaf in leaves.items()}
         memory = self.trunks[0].memory
         self.memory_shape = (*group.shape, memory.state_size) if memory else None
@@ -105,15 +107,24 @@ class Network(nn.Module):
             memory, is_init = (shaped(view.get(k, None)) for k in (self.memory_key, "is_init"))
             inputs = inputs._replace(memory=memory, is_init=is_init)
 
-        if len(self.trunks) == 1 and not self.is_joint:
-            output, memory = self.trunks[0](inputs, steps)
-        else:
-            parts = [t(inputs.of_agent(i, self.is_joint), steps) for i, t in enumerate(self.trunks)]
-            output, memory = (torch.cat(each, 2) for each in zip(*parts, strict=True))
+        output, memory = self._through_trunks(inputs, steps)
         if self.memory_shape:
             memory = memory.expand(-1, -1, self.agents, -1).reshape(*batch, *self._shape, -1)
             view.set(("next", self.memory_key), memory)
         return output.reshape(*batch, *self._shape, -1)
+
+    def _through_trunks(self, inputs: Inputs, steps: int) -> tuple[Tensor, Tensor]:
+        if len(self.trunks) > 1:
+            parts = [t(inputs.of_agent(i, self.is_joint), steps) for i, t in enumerate(self.trunks)]
+            output, memory = (torch.cat(each, 2) for each in zip(*parts, strict=True))
+            return output, memory
+        (trunk,), agents = self.trunks, self.agents
+        inputs = inputs.with_memory_of(0) if self.is_joint else inputs
+        if not (self._sees_others and inputs.extra is not None and inputs.extra.requires_grad):
+            return trunk(inputs, steps)
+        outputs, memories = trunk(inputs.once_for_each(agents), steps)
+        outputs = outputs.reshape(agents, len(inputs.extra), steps, agents, -1)
+        return outputs.diagonal(dim1=0, dim2=3).movedim(-1, 2), memories[: len(inputs.extra)]
 
 
 def _refuse_unfit_team(group: Group, config: Mapping[str, Any]) -> None:

@@ -16,6 +16,7 @@ from torchrl_ext.envs import Group
 from torchrl_ext.envs.spaces import Key
 from torchrl_ext.envs.teams import role_of
 from torchrl_ext.errors import UsageError
+from torchrl_ext.models.encoders import is_team_model
 from torchrl_ext.models.policy import Controller, Policy
 
 LEARNS = ("policy", "learns")
@@ -27,8 +28,8 @@ _ALL_SIDES = -1
 class Rivalry(Controller):
     """At each episode's start the learner draws a side, or with chance `latest_share` takes all.
 
-    Sides are the agents' roles, such as `blue` and `orange`. Agents of one role each play for
-    themselves. With no `rival`, the others choose uniformly among the legal actions.
+    Sides are the agents' roles, such as `blue` and `orange`, or else their groups, or else the
+    agents themselves. With no `rival`, the others choose uniformly among the legal actions.
     """
 
     sides: Tensor
@@ -38,6 +39,7 @@ class Rivalry(Controller):
         self.policy, self.rival, self._latest_share = policy, rival, latest_share
         self.groups = policy.groups
         sides = _sides(self.groups)
+        _refuse_shared_sight(policy, sides)
         self._side_count = max(sides) + 1
         self.register_buffer("sides", torch.tensor(sides, device=self.device), persistent=False)
         self.memory_shapes = policy.memory_shapes | {_SEAT: (1,)}
@@ -63,7 +65,7 @@ class Rivalry(Controller):
         return tensordict
 
     def _rivals_choices(self, tensordict: TensorDictBase) -> list[dict[Key, Tensor]]:
-        """Each group's actions for the env, and its next memory."""
+        """Each group's actions, what its actor recorded of them, and its next memory."""
         if self.rival is None:
             choices = []
             for actor in self.policy.actors:
@@ -73,7 +75,7 @@ class Rivalry(Controller):
                 choices.append({group.key(*k): v for k, v in layout.to_env(action).items()})
             return choices
         played = self.rival(tensordict.select(*self.rival.in_keys))
-        keys = [*self.rival.action_keys, *(("next", *key) for key in self.rival.memory_shapes)]
+        keys = self.rival.out_keys
         return [
             {key: played.get(key) for key in keys if key[key[0] == "next"] == group.name}
             for group in self.groups
@@ -84,8 +86,20 @@ def _sides(groups: Sequence[Group]) -> list[int]:
     agents = [agent for group in groups for agent in group.agents]
     if len(agents) < 2:
         raise UsageError("Self-play needs an env with at least two agents that learn.")
-    names = list(map(role_of, agents)) if len(set(map(role_of, agents))) > 1 else agents
+    by_group = [group.name for group in groups for _ in group.agents]
+    names = next(n for n in (list(map(role_of, agents)), by_group, agents) if len(set(n)) > 1)
     return [sorted(set(names)).index(name) for name in names]
+
+
+def _refuse_shared_sight(policy: Policy, sides: Sequence[int]) -> None:
+    remaining = iter(sides)
+    for actor in policy.actors:
+        name, own = actor.model["id"], {next(remaining) for _ in actor.group.agents}
+        if len(own) > 1 and is_team_model(name):
+            raise UsageError(
+                f"With model {name}, an agent would see its opponents' observations. "
+                "Give each side a group of its own with env.groups."
+            )
 
 
 def outcomes(learns: NDArray[np.bool_], returns: NDArray[Any]) -> dict[str, int]:

@@ -27,14 +27,34 @@ class Inputs(NamedTuple):
     is_init: Tensor | None = None
 
     def of_agent(self, agent: int, sees_all: bool) -> Inputs:
-        def own(tensor: Tensor | None) -> Any:
-            return None if tensor is None else tensor[:, :, agent : agent + 1]
-
-        mine = self._replace(memory=own(self.memory), is_init=own(self.is_init))
+        mine = self.with_memory_of(agent)
         if sees_all:
-            return mine
-        arrays = list(map(own, self.arrays))
-        return mine._replace(arrays=arrays, extra=own(self.extra), active=own(self.active))
+            return mine._replace(extra=self._extra_moved_by(agent))
+        arrays = [_own(array, agent) for array in self.arrays]
+        extra, active = _own(self.extra, agent), _own(self.active, agent)
+        return mine._replace(arrays=arrays, extra=extra, active=active)
+
+    def with_memory_of(self, agent: int) -> Inputs:
+        return self._replace(memory=_own(self.memory, agent), is_init=_own(self.is_init, agent))
+
+    def once_for_each(self, agents: int) -> Inputs:
+        """All rows again for each agent, with only its own `extra` open to gradients."""
+
+        def repeated(tensor: Any) -> Any:
+            return None if tensor is None else torch.cat([tensor] * agents)
+
+        extra = torch.cat([self._extra_moved_by(agent) for agent in range(agents)])
+        return Inputs(list(map(repeated, self.arrays)), extra, *map(repeated, self[2:]))
+
+    def _extra_moved_by(self, agent: int) -> Any:
+        if self.extra is None or not self.extra.requires_grad:
+            return self.extra
+        is_own = torch.arange(self.extra.shape[2], device=self.extra.device) == agent
+        return torch.where(is_own.unsqueeze(-1), self.extra, self.extra.detach())
+
+
+def _own(tensor: Tensor | None, agent: int) -> Any:
+    return None if tensor is None else tensor[:, :, agent : agent + 1]
 
 
 class Layout(NamedTuple):

@@ -39,10 +39,8 @@ def describe_agent(
     policy: Policy, env: EnvBase, transform_state: Mapping[str, torch.Tensor], cfg: DictConfig
 ) -> dict[str, Any]:
     simulator = env.simulator
-    dialect, players = (
-        simulator.dialect,
-        simulator.players if isinstance(simulator, WithPlayers) else {},
-    )
+    dialect = simulator.dialect
+    players = simulator.players if isinstance(simulator, WithPlayers) else {}
     return {
         "policy": policy.describe(),
         "weights": policy.state_dict(),
@@ -52,6 +50,7 @@ def describe_agent(
             "options": dialect.options,
         },
         "transform_state": transform_state,
+        "players": list(players),
         "frozen": {name: p.agent for name, p in players.items() if isinstance(p, FrozenPlayer)},
         **from_config({"transforms": cfg.env.transforms, "imports": cfg.imports}),
     }

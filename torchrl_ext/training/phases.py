@@ -87,7 +87,7 @@ class Descent:
         self, batch: TensorDictBase, whole: TensorDictBase
     ) -> tuple[dict[str, Tensor], tuple[Tensor, ...]]:
         mask = batch.get(MASK, None)
-        outputs = {name: _masked(value, mask) for name, value in self._objective(batch).items()}
+        outputs = {name: masked(value, mask) for name, value in self._objective(batch).items()}
         losses = [value.mean() for name, value in outputs.items() if name.startswith("loss")]
         if not losses:
             raise UsageError(f"No entry of the objective starts with 'loss': {list(outputs)}.")
@@ -101,13 +101,13 @@ class Descent:
         return {name: value.detach() for name, value in outputs.items()}, gradients
 
 
-def _masked(value: Tensor, mask: Tensor | None) -> Tensor:
-    """A per-step figure with padding and absent agents replaced by the mean of the rest."""
+def masked(value: Tensor, mask: Tensor | None, fill: float | None = None) -> Tensor:
+    """A per-step figure with `fill`, or the mean of the rest, for padding and absent agents."""
     if mask is None or value.shape[: mask.ndim] != mask.shape:
         return value
     mask = expand_as_right(mask, value)
     mean = torch.where(mask, value, 0).sum() / mask.sum().clamp_min(1)
-    return torch.where(mask, value, mean)
+    return torch.where(mask, value, mean if fill is None else fill)
 
 
 def _parameters(part: nn.Module | Tensor) -> list[Tensor]:

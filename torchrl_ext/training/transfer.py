@@ -36,7 +36,7 @@ def adapted(agent: Saved, groups: Sequence[Group]) -> Policy:
     with torch.random.fork_rng(devices=[]):  # Initial weights must not use up the caller's.
         rebuilt = [Actor.rebuild(actors[_index_for(agent, group)], group) for group in groups]
     policy = Policy(rebuilt, agent["policy"]["normalize"])
-    _load_actors(policy, agent)
+    _load_actors(policy, policy.actors, agent)
     return policy
 
 
@@ -44,8 +44,13 @@ def start_from(source: str, policy: Policy, learners: Sequence[Learner]) -> None
     """Give the actors, and the critics that fit, the weights of an earlier run."""
     state = checkpoints.open_run(source)
     agent = state["agent"]
+    untrained = {group.name for group in policy.groups} & set(agent.get("players", ()))
+    if untrained and len(untrained) < len(learners):
+        notify(f"{source} did not train {' or '.join(sorted(untrained))}, which starts afresh.")
+        learners = [learner for learner in learners if learner.actor.group.name not in untrained]
+    actors = [learner.actor for learner in learners]
     needed = {"normalize.observations": (agent["policy"]["normalize"], policy.normalize)}
-    for actor in policy.actors:
+    for actor in actors:
         saved = agent["policy"]["actors"][_index_for(agent, actor.group)]
         if saved["kind"] != actor.describe()["kind"]:
             kind = saved["kind"].rpartition(":")[2]
@@ -58,7 +63,7 @@ def start_from(source: str, policy: Policy, learners: Sequence[Learner]) -> None
             needed[f"{prefix}actor.{key}"] = (theirs[key], ours[key])
     if lines := [f"{key}={_spelt(saved)}" for key, (saved, own) in needed.items() if saved != own]:
         raise UsageError(f"The policy in {source} needs {' '.join(lines)}")
-    _load_actors(policy, agent)
+    _load_actors(policy, actors, agent)
     for learner in learners:
         losses = state.get("update", {}).get("learners")
         _load_critics(learner, losses[_index_for(agent, learner.actor.group)] if losses else {})
@@ -72,12 +77,17 @@ def _spelt(value: Any) -> str:
 
 
 def _index_for(agent: Saved, group: Group) -> int:
-    """The saved actor of the same name, or else the only one."""
+    """The saved actor of the same name, or else the only one if that run knew no such name."""
     saved = [Group.rebuild(actor["group"]) for actor in agent["policy"]["actors"]]
     names = [each.name for each in saved]
-    if group.name not in names and len(saved) > 1:
-        raise UsageError(f"The earlier run has no group {group.name}, only {', '.join(names)}.")
-    index = names.index(group.name) if len(saved) > 1 else 0
+    name = agent.get("plays_as") or group.name
+    is_only_choice = len(saved) == 1 and name not in agent.get("players", ())
+    if name not in names and (agent.get("plays_as") or not is_only_choice):
+        raise UsageError(
+            f"The earlier run trained {' and '.join(names)}, not {name}. A frozen group takes "
+            f"another's policy with groups.{group.name}.frozen_as={names[0]}."
+        )
+    index = names.index(name) if name in names else 0
     shapes = [{k: shape_of(v) for k, v in g.observations.items()} for g in (saved[index], group)]
     if shapes[0] != shapes[1] or saved[index].action_space != group.action_space:
         raise UsageError(
@@ -88,8 +98,8 @@ def _index_for(agent: Saved, group: Group) -> int:
     return index
 
 
-def _load_actors(policy: Policy, agent: Saved) -> None:
-    for actor in policy.actors:
+def _load_actors(policy: Policy, actors: Sequence[Actor], agent: Saved) -> None:
+    for actor in actors:
         index = _index_for(agent, actor.group)
         name = agent["policy"]["actors"][index]["group"]["name"]
         try:
@@ -151,13 +161,15 @@ def players_of(cfg: DictConfig, kept: Saved) -> dict[str, Callable[[Group], Play
                 raise UsageError(f"groups.{name}.player must be random or module:function.")
             players[name] = functools.partial(ScriptedPlayer, function)
         elif own.get("frozen"):
-            players[name] = functools.partial(FrozenPlayer, kept.get(name) or _frozen(own.frozen))
+            agent = kept.get(name) or _frozen(own.frozen, own.get("frozen_as"))
+            players[name] = functools.partial(FrozenPlayer, agent)
     return players
 
 
-def _frozen(source: str) -> Saved:
+def _frozen(source: str, plays_as: str | None) -> Saved:
     agent = checkpoints.open_run(source)["agent"]
     if agent["transforms"]:
         raise UsageError(f"{source} was trained with env.transforms, which a frozen group lacks.")
     registry.import_modules(agent["imports"])
-    return {key: agent[key] for key in ("policy", "weights")}
+    kept = {key: agent[key] for key in ("policy", "weights", "players") if key in agent}
+    return kept | {"plays_as": plays_as}

@@ -13,11 +13,12 @@ from torchrl.envs import ExplorationType, set_exploration_type
 from torchrl.modules import set_recurrent_mode
 
 from torchrl_ext.data import Minibatch
+from torchrl_ext.envs.groups import MASK
 from torchrl_ext.errors import NonFiniteError
 from torchrl_ext.graph import Compiler, assembled
 from torchrl_ext.models import Actor
 from torchrl_ext.schedules import Scheduled
-from torchrl_ext.training.phases import Every, Phase
+from torchrl_ext.training.phases import Every, Phase, masked
 
 # A last phase with this period, such as a target's copy, is not worth a second graph.
 _RARE = 32
@@ -202,6 +203,7 @@ class _Variant:
     def _step(self, *arguments: Tensor) -> dict[str, Tensor]:
         batch = self._fetch(*arguments)
         metrics: dict[str, Tensor] = {}
+        errors: list[Tensor] = []
         for learner, phases in self._work:
             name, suffix = learner.actor.group.name, _suffix(learner, self._learners)
             learner.set_training(learner.train_mode)
@@ -215,12 +217,12 @@ class _Variant:
                     for phase in phases:
                         outputs = phase(batch[name].copy())
                         metrics |= {key + suffix: value for key, value in outputs.items()}
+                        if self._report is not None and "td_error" in outputs:
+                            own = masked(outputs["td_error"], batch[name].get(MASK, None), fill=0)
+                            errors.append(own.reshape(len(batch), -1))
                 finally:
                     learner.set_training(False)
         if self._report is not None:
-            errors = [
-                v.reshape(len(batch), -1) for k, v in metrics.items() if k.startswith("td_error")
-            ]
             self._report(batch, torch.cat(errors, 1).amax(1) if errors else None)
         self._names[:] = metrics
         means = [value.detach().float().mean() for value in metrics.values()]

@@ -1,9 +1,9 @@
 frames: 200_000
-gamma: 0.9
+gamma: 0.95
 env:
-  num_envs: 40
-rollout_steps: 25
-batch_size: 250
+  num_envs: 32
+rollout_steps: 32
+batch_size: 256
 epochs: 6
 gae_lambda: 0.8
 entropy_coeff: 0.01
