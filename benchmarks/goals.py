@@ -25,6 +25,7 @@ class Goal(NamedTuple):
 
 CARTPOLE, PENDULUM = "env.id=CartPole-v1", "env.id=Pendulum-v1"
 BLIND_CARTPOLE = "env.id=tasks:cartpole_without_velocities"
+REPEAT_PREVIOUS = "env.id=popgym:popgym-RepeatPreviousEasy-v0 frames=15000 gamma=0.5"
 MPE = "env=pettingzoo env.id=mpe2.simple"
 TAG = f"mappo {MPE}_tag_v4"
 TIC_TAC_TOE = "env=pettingzoo env.id=classic/tictactoe-v3"
@@ -40,8 +41,8 @@ GOALS = [
     Goal("ppo env.id=LunarLander-v3 frames=1000000", 200),
     Goal(f"ppo {BLIND_CARTPOLE} model=gru", 475),
     Goal(f"ppo {BLIND_CARTPOLE}", 100, is_ceiling=True),
-    Goal(f"dqn {BLIND_CARTPOLE} model=gru frames=100000", 475),
-    Goal(f"dqn {BLIND_CARTPOLE} frames=100000", 100, is_ceiling=True),
+    Goal(f"dqn {REPEAT_PREVIOUS} model=gru", 0.9),
+    Goal(f"dqn {REPEAT_PREVIOUS}", 0, is_ceiling=True),
     Goal("mappo preset=vmas env.id=balance env.kwargs.n_agents=3", 25),
     Goal("mappo preset=vmas env.id=navigation", 2),
     Goal("mappo preset=vmas env.id=sampling", 100),
