@@ -27,7 +27,7 @@ CARTPOLE, PENDULUM = "env.id=CartPole-v1", "env.id=Pendulum-v1"
 BLIND_CARTPOLE = "env.id=tasks:cartpole_without_velocities"
 REPEAT_PREVIOUS = "env.id=popgym:popgym-RepeatPreviousEasy-v0 frames=15000 gamma=0.5"
 MPE = "env=pettingzoo env.id=mpe2.simple"
-TAG = f"mappo {MPE}_tag_v4"
+TAG = f"mappo {MPE}_tag_v4 frames=600000"
 TIC_TAC_TOE = "env=pettingzoo env.id=classic/tictactoe-v3"
 
 GOALS = [
@@ -45,7 +45,7 @@ GOALS = [
     Goal(f"dqn {REPEAT_PREVIOUS}", 0, is_ceiling=True),
     Goal("mappo preset=vmas env.id=balance env.kwargs.n_agents=3", 25),
     Goal("mappo preset=vmas env.id=navigation", 2),
-    Goal("mappo preset=vmas env.id=sampling", 100),
+    Goal("mappo preset=vmas env.id=sampling frames=2000000", 100),
     Goal(f"mappo {MPE}_spread_v4", -18),
     Goal(f"mappo {MPE}_speaker_listener_v4", -20),
     Goal(TAG, 30, metric="eval_return/adversary", against_random="agent"),

@@ -67,7 +67,7 @@ def score_of(goal: Goal, result: Result) -> float:
 
 def row(goal: Goal, results: list[Result | None]) -> list[str]:
     scores = [score_of(goal, result) if result else None for result in results]
-    cells = [f"`{goal.run}`", *("failed" if s is None else f"{s:.3g}" for s in scores)]
+    cells = [f"`{goal.run}`", *("failed" if s is None else f"{s:.4g}" for s in scores)]
     finished = [result for result in results if result]
     if len(finished) < len(results):
         return [*cells, "", str(goal), "", "", "", "failed"]
@@ -75,7 +75,7 @@ def row(goal: Goal, results: list[Result | None]) -> list[str]:
     chance = random_returns(saved_config(finished[0].dir).env).get(goal.metric)
     return [
         *cells,
-        f"{score:.3g}",
+        f"{score:.4g}",
         str(goal),
         "" if chance is None else f"{chance:.4g}",
         f"{median(result.frames for result in finished):,.0f}",
