@@ -81,8 +81,13 @@ class Signs(Task):
 class Majority(Signs):
     """The right action is the sign that most agents see, so nobody can find it alone."""
 
+    def start_step(self):
+        super().start_step()
+        while not sum(self.signs.values()):  # A tie has no right action.
+            super().start_step()
+
     def wanted(self, agent):
-        return np.sign(sum(self.signs.values())) or self.signs[agent]
+        return np.sign(sum(self.signs.values()))
 
 
 class TwoSteps(Task):

@@ -94,7 +94,7 @@ def test_three_agents_learn_to_agree_and_six_then_do(train, name):
     task = ("env.id=team_tasks:Majority", "env.kwargs.agents=3", "frames=1200")
     task += ("optim.lr={start:5e-3,end:0}", "model.activation=relu")
     result = train("mappo", *TINY_TEAMS["mappo"], *task, f"model={name}", "gamma=0")
-    # By its own sign alone, an agent is right 7.5 times in ten among three, and 8.1 among six.
+    # By its own sign alone, an agent is right 7.5 times in ten among three, and 7.3 among six.
     assert result.eval_return > 9.5
     assert tx.evaluate(result.dir, "env.kwargs.agents=6", "eval.episodes=30")["eval_return"] > 9
 
