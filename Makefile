@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+TOOLS := tensorboard,mlflow,notebook,offline,ray,redis
 
 .PHONY: train test test-slow test-rlgym lint format
 
@@ -33,7 +34,7 @@ format: .venv/.installed-dev
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(PIP) --editable ".[dev,mujoco,box2d,atari,dm-control,envpool,mpe,classic,tensorboard,mlflow]"
+	$(PIP) --editable ".[dev,mujoco,box2d,atari,dm-control,envpool,mpe,hanabi,$(TOOLS)]"
 	touch $@
 
 .venv-rlgym/.installed: pyproject.toml constraints.txt

@@ -131,8 +131,8 @@ def _naming_what_to_install(env_id: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if family == "classic" and error.name == "pygame":
-            raise missing_extra(env_id, "classic") from None
+        if "hanabi" in env_id:
+            raise missing_extra(env_id, "hanabi") from None
         if family in ("atari", "butterfly", "classic", "sisl"):
             raise UsageError(
                 f'{env_id} needs {error.name}. Run: pip install "pettingzoo[{family}]"'
