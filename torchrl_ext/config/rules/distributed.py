@@ -1,0 +1,5 @@
+"""The keys of actors, learners and Ray."""
+
+from torchrl_ext.config.rules.kinds import Rule
+
+RULES: dict[str, Rule] = {}
