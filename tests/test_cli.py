@@ -63,7 +63,7 @@ def test_without_a_terminal_each_evaluation_prints_a_line(capsys):
 @pytest.mark.parametrize(
     ("arguments", "shown"),
     [
-        ("--help", "train a recipe"),
+        ("--help", "Train a recipe"),
         ("train --help", "usage: torchrl-ext train RECIPE"),
         ("train ppo --help", "  logger: local, mlflow, tensorboard, wandb"),
         ("train sac -h seed=7", "seed: 7"),
