@@ -18,6 +18,7 @@ from torchrl_ext.errors import UsageError
 
 if TYPE_CHECKING:
     from torchrl_ext.training import Run
+    from torchrl_ext.training.loop import OnEvaluation
     from torchrl_ext.training.result import Result
 
 Function = Callable[[DictConfig, "Run"], None]
@@ -36,11 +37,11 @@ class Recipe:
             self.script = file.stem if is_program else function.__module__
             self.config_dir = file.parent if file.with_name(f"{name}.yaml").exists() else None
 
-    def __call__(self, cfg: DictConfig) -> Result:
+    def __call__(self, cfg: DictConfig, on_evaluation: OnEvaluation | None = None) -> Result:
         from torchrl_ext.training import Run
         from torchrl_ext.training.result import finished
 
-        return finished(cfg) or Run.execute(self.function, cfg)
+        return finished(cfg) or Run.execute(self.function, cfg, on_evaluation)
 
 
 def train(recipe: str | Recipe, *overrides: str, config_dir: Path | str | None = None) -> Result:
@@ -70,15 +71,15 @@ class Target:
         script = self.own.script if self.own else None
         return compose(self.name, *overrides, config_dir=self.config_dir, script=script)
 
-    def start(self, cfg: DictConfig) -> Result:
+    def start(self, cfg: DictConfig, on_evaluation: OnEvaluation | None = None) -> Result:
         folder = str(Path(self.config_dir or "").expanduser().absolute())
         if folder not in sys.path:
             sys.path.append(folder)
         if self.own:
-            return self.own(cfg)
+            return self.own(cfg, on_evaluation)
         module = registry.import_module(cfg.script)
         found = [value for value in vars(module).values() if isinstance(value, Recipe)]
         found = [each for each in found if each.function.__module__ == module.__name__] or found
         if len(found) != 1:
             raise UsageError(f"script={cfg.script} must define one @recipe, not {len(found)}.")
-        return found[0](cfg)
+        return found[0](cfg, on_evaluation)

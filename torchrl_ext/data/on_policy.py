@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from torchrl_ext.data.collection import Collection
 from torchrl_ext.data.ring import Ring
-from torchrl_ext.data.source import Minibatch, Source
+from torchrl_ext.data.source import Collecting, Minibatch
 from torchrl_ext.envs.groups import MASK
 from torchrl_ext.envs.spaces import Key
 from torchrl_ext.models.normalizer import var_mean
 
 
-class OnPolicy(Source):
+class OnPolicy(Collecting):
     """`estimators` add an `advantage` to each group's view, in the order of the policy's groups.
 
     Each epoch covers the last `rollouts_kept` rollouts, apart from frames that do not fill a
@@ -39,7 +39,7 @@ class OnPolicy(Source):
     ) -> None:
         batch_size = min(batch_size or sys.maxsize, collection.frames_per_round)
         super().__init__(collection, batch_size)
-        self.policy, self.epochs = collection.policy, epochs
+        self.epochs = epochs
         self.estimators = nn.ModuleList(estimators)
         self._standardizes = normalize_advantages and batch_size > 1
         longest = min(sequence_length, batch_size) if self.policy.memory_shapes else 1

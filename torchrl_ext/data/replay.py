@@ -15,7 +15,7 @@ from torch import Tensor
 from torchrl_ext.data.buffer import TransitionBuffer
 from torchrl_ext.data.collection import Collection
 from torchrl_ext.data.samplers import PrioritizedSampler, UniformSampler
-from torchrl_ext.data.source import Minibatch, Source
+from torchrl_ext.data.source import Collecting, Minibatch
 from torchrl_ext.data.storage import TransitionStorage
 from torchrl_ext.envs.batched import to_arrays
 from torchrl_ext.envs.spaces import Arrays
@@ -24,7 +24,7 @@ from torchrl_ext.graph import assembled
 from torchrl_ext.schedules import Scheduled
 
 
-class Replay(Source):
+class Replay(Collecting):
     """Acts uniformly for `warmup_frames`, then yields `updates_per_frame` minibatches a frame.
 
     `config` is the `buffer` config. A policy with memory, or `buffer.sequences`, gets its
@@ -47,7 +47,7 @@ class Replay(Source):
         if not batch_size:
             raise UsageError("Replay needs a batch_size.")
         super().__init__(collection, batch_size)
-        self.policy, self._folder, self._place = collection.policy, folder, config["storage"]
+        self._folder, self._place = folder, config["storage"]
         self.warmup_frames, self.updates_per_frame = warmup_frames, updates_per_frame
         self._warming_up, self._is_warm = self.policy.allow_warm_up(), False
         self._steps: Arrays = {}

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchrl_ext.data.collection import Collection
 from torchrl_ext.data.ring import Ring
+from torchrl_ext.models import Policy
 from torchrl_ext.schedules import Scheduled
 
 
@@ -28,12 +29,15 @@ class Minibatch(NamedTuple):
 class Source(ABC):
     """After each `advance`, iterating gives the minibatches that the round has earned."""
 
-    def __init__(self, collection: Collection, batch_size: int) -> None:
-        self.collection, self.batch_size = collection, batch_size
+    def __init__(self, policy: Policy, batch_size: int, frames_per_round: int) -> None:
+        self.policy, self.batch_size, self.frames_per_round = policy, batch_size, frames_per_round
         self.rings: dict[str, Ring] = {}  # checkpointed by their new rows alone
-        if collection.self_play:
-            self.rings["rivals"] = collection.self_play.pool
         self.schedules: list[Scheduled] = []
+
+    @property
+    @abstractmethod
+    def frames(self) -> int:
+        """How far the run has come."""
 
     @abstractmethod
     def advance(self) -> None: ...
@@ -44,6 +48,40 @@ class Source(ABC):
     @abstractmethod
     def updates_within(self, frames: int) -> int:
         """How many minibatches a run of `frames` frames gets, at most."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+    def take_metrics(self) -> dict[str, float]:
+        """Its own figures for the log, since the last call."""
+        return {}
+
+    def transform_state(self) -> dict[str, Tensor]:
+        """What the env's transforms have learned."""
+        return {}
+
+
+class Collecting(Source):
+    """A source whose data the policy collects as it learns."""
+
+    def __init__(self, collection: Collection, batch_size: int) -> None:
+        super().__init__(collection.policy, batch_size, collection.frames_per_round)
+        self.collection = collection
+        if collection.self_play:
+            self.rings["rivals"] = collection.self_play.pool
+
+    @property
+    def frames(self) -> int:
+        return self.collection.frames
+
+    def take_metrics(self) -> dict[str, float]:
+        return self.collection.tally.take()
+
+    def transform_state(self) -> dict[str, Tensor]:
+        return self.collection.transform_state()
 
     def state_dict(self) -> dict[str, Any]:
         return {"collection": self.collection.state_dict()}

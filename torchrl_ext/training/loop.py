@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from omegaconf import DictConfig
+from torchrl.envs import EnvBase
 
 from torchrl_ext.config.folders import resume_hint
 from torchrl_ext.config.keys import is_schedule, settings
@@ -30,6 +31,8 @@ from torchrl_ext.training.update import Update
 
 _LONGEST_UNSAVED_SECONDS = 600
 
+OnEvaluation = Callable[[int, Mapping[str, float]], object]
+
 
 class Loop:
     """Holds the folder from its start until `cleanup` closes."""
@@ -41,12 +44,14 @@ class Loop:
         compiler: Compiler,
         source: Source,
         update: Update,
+        env: EnvBase,
         evaluator: Evaluator,
         cleanup: contextlib.ExitStack,
+        on_evaluation: OnEvaluation | None,
     ) -> None:
         self.cfg, self.dir, self.compiler = cfg, run_dir, compiler
         self.source, self.update = source, update
-        self.collection, self.evaluator = source.collection, evaluator
+        self.env, self.evaluator, self._on_evaluation = env, evaluator, on_evaluation
         cleanup.enter_context(folder.claimed(run_dir, cfg))
         self.checkpoints = checkpoints.Checkpoints(run_dir, cfg.checkpoint.keep)
         state = self._restore() if cfg.resume else {}
@@ -67,7 +72,7 @@ class Loop:
 
     @property
     def frames(self) -> int:
-        return self.collection.frames
+        return self.source.frames
 
     def __iter__(self) -> Iterator[int]:
         total = self.cfg.frames
@@ -130,7 +135,7 @@ class Loop:
 
     def _evaluate(self) -> None:
         self.update.refuse_non_finite(self.frames, weights_too=True)
-        transforms = self.collection.transform_state()
+        transforms = self.source.transform_state()
         self.evaluation = self.evaluator(transforms, lambda: self.stop.requested)
         self._owes_evaluation = not self.evaluation
         score = self.evaluation.get(self.cfg.eval.metric)
@@ -138,11 +143,13 @@ class Loop:
             self.best = {"score": score, "frames": self.frames}
             checkpoints.write(self.checkpoints.best, {"agent": self._agent(), "best": self.best})
         self._log()
+        if self._on_evaluation and self.evaluation:
+            self._on_evaluation(self.frames, self.evaluation)
 
     def _log(self) -> None:
         metrics = self.evaluation
         if self._logged != self.frames:
-            metrics = self.collection.tally.take() | self.update.take_metrics() | metrics
+            metrics = self.source.take_metrics() | self.update.take_metrics() | metrics
         self.reporter.record(self.frames, metrics)
         self._logged = self.frames
 
@@ -157,8 +164,8 @@ class Loop:
             )
 
     def _agent(self) -> dict[str, Any]:
-        transforms = self.collection.transform_state()
-        return describe_agent(self.collection.policy, self.collection.env, transforms, self.cfg)
+        transforms = self.source.transform_state()
+        return describe_agent(self.source.policy, self.env, transforms, self.cfg)
 
     def _save(self) -> None:
         self.update.refuse_non_finite(self.frames, weights_too=True)
@@ -186,10 +193,10 @@ class Loop:
             notify("The run had saved no checkpoint yet, so it starts again.")
             return {}
         try:
-            self.collection.policy.load_state_dict(state["agent"]["weights"])
+            self.source.policy.load_state_dict(state["agent"]["weights"])
         except RuntimeError as error:
             raise UsageError(f"The model has changed since {self.dir} was saved. {error}") from None
-        load_transform_state(self.collection.env, state["agent"]["transform_state"])
+        load_transform_state(self.env, state["agent"]["transform_state"])
         self.update.load_state_dict(state["update"])
         self.source.load_state_dict(state["source"])
         if state["compile"]["setting"] == self.cfg.compile:

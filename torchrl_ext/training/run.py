@@ -21,7 +21,7 @@ from torchrl_ext.seeding import derive_seed, seed_everything
 from torchrl_ext.training import folder, hardware
 from torchrl_ext.training.checkpoints import Checkpoints
 from torchrl_ext.training.evaluation import Evaluator
-from torchrl_ext.training.loop import Loop
+from torchrl_ext.training.loop import Loop, OnEvaluation
 from torchrl_ext.training.result import Result
 from torchrl_ext.training.rlgym_import import find_policy, import_policy
 from torchrl_ext.training.transfer import players_of, start_from
@@ -33,8 +33,13 @@ Built = TypeVar("Built")
 class Run:
     """The env's `groups`, a `compiler`, and the loop that a recipe hands its parts to."""
 
-    def __init__(self, cfg: DictConfig, cleanup: contextlib.ExitStack) -> None:
-        self.cfg, self._cleanup = cfg, cleanup
+    def __init__(
+        self,
+        cfg: DictConfig,
+        cleanup: contextlib.ExitStack,
+        on_evaluation: OnEvaluation | None = None,
+    ) -> None:
+        self.cfg, self._cleanup, self._on_evaluation = cfg, cleanup, on_evaluation
         self.dir = folder.choose_folder(cfg)
         self.device = hardware.choose_device(cfg.device)
         self.compiler = Compiler(cfg.compile, self.device)
@@ -105,7 +110,7 @@ class Run:
 
         Between rounds it logs, evaluates and saves. A resumed run's state is loaded first.
         """
-        cfg, policy = self.cfg, source.collection.policy
+        cfg, policy = self.cfg, source.policy
         seed, plays_itself = derive_seed(cfg.seed, "evaluation"), bool(cfg.self_play.pool)
         evaluator = Evaluator(self._make_env, policy, cfg.eval, seed, self.compiler, plays_itself)
         self._cleanup.callback(evaluator.close)
@@ -119,7 +124,15 @@ class Run:
         update.follow(source.schedules)
         self._plan(source, update)
         self._loop = Loop(
-            self.cfg, self.dir, self.compiler, source, update, evaluator, self._cleanup
+            self.cfg,
+            self.dir,
+            self.compiler,
+            source,
+            update,
+            self.env,
+            evaluator,
+            self._cleanup,
+            self._on_evaluation,
         )
         return iter(self._loop)
 
@@ -129,19 +142,24 @@ class Run:
         work = source.batch_size * agents * sum(p.numel() for p in update.parameters)
         automatic = hardware.threads_for(work, torch.get_num_threads())
         torch.set_num_threads(automatic if cfg.threads == "auto" else cfg.threads)
-        if not source.updates_within(max(cfg.frames, source.collection.frames_per_round)):
+        if not source.updates_within(max(cfg.frames, source.frames_per_round)):
             notify(f"frames={cfg.frames:,} ends within the warm-up, so this run makes no update.")
         self.compiler.expected_calls = {
             "policy": cfg.frames // cfg.env.num_envs,
-            "advantage": cfg.frames // source.collection.frames_per_round,
-            "normalizer": cfg.frames // source.collection.frames_per_round,
+            "advantage": cfg.frames // source.frames_per_round,
+            "normalizer": cfg.frames // source.frames_per_round,
             "update": source.updates_within(cfg.frames),
         }
 
     @classmethod
-    def execute(cls, recipe: Callable[[DictConfig, Run], None], cfg: DictConfig) -> Result:
+    def execute(
+        cls,
+        recipe: Callable[[DictConfig, Run], None],
+        cfg: DictConfig,
+        on_evaluation: OnEvaluation | None = None,
+    ) -> Result:
         with contextlib.ExitStack() as cleanup:
-            run = cls(cfg, cleanup)
+            run = cls(cfg, cleanup, on_evaluation)
             recipe(cfg, run)
             if run._loop is None:
                 raise UsageError("The recipe must call run.fit or loop over run.rounds.")
