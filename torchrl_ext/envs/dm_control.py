@@ -10,11 +10,12 @@ from typing import Any
 import gymnasium
 
 from torchrl_ext import registry
+from torchrl_ext.envs.rendering import headless_settings, no_opengl
 from torchrl_ext.errors import unknown
 
 with registry.extra("dm_control"), warnings.catch_warnings():
     warnings.filterwarnings("ignore", module="glfw")  # It misses a display that no step needs.
-    from dm_control import suite
+    from dm_control import _render, suite
     from shimmy.dm_control_compatibility import DmControlCompatibilityV0
 
 
@@ -37,6 +38,12 @@ def make_dm_control(
     # Some tasks draw their model as they are built, and all copies must be the same task.
     options = {"random": 0} | options
     registry.check_arguments(task, "env.kwargs", **options)
+    backend = headless_settings().get("MUJOCO_GL") if render_mode else None
+    if backend in ("egl", "osmesa"):  # It chose as it was imported, and chose a window.
+        try:
+            _render.Renderer = getattr(_render, f"_import_{backend}")()
+        except (ImportError, AttributeError) as error:
+            raise no_opengl() from error
     return DmControlCompatibilityV0(task(**options), render_mode)
 
 

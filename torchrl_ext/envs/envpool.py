@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from torchrl_ext.envs.episodes import LIVES, TERMINATED, TRUNCATED
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.gym import GymDialect
 from torchrl_ext.envs.masks import MASK, without_mask
+from torchrl_ext.envs.rendering import Picture, picture_of
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.errors import UsageError, unknown
@@ -57,7 +59,7 @@ class EnvPoolSimulator(Simulator):
         for name in options:
             if name in _REPLACED:
                 raise UsageError(f"Set {_REPLACED[name]} instead of env.kwargs.{name}.")
-            if name not in known | {"render_width", "render_height"}:
+            if name not in known | {"render_mode", "render_width", "render_height"}:
                 raise unknown("argument in env.kwargs:", name, known - set(_REPLACED))
         self._make = functools.partial(_make_pool, env_id, num_envs=num_envs, **options)
         self._pool = self._make()
@@ -96,6 +98,9 @@ class EnvPoolSimulator(Simulator):
         if self.reports_lives and "lives" in info:
             arrays[LIVES] = info["lives"].astype(np.int64).reshape(-1, 1)
         return arrays
+
+    def render(self) -> Picture:
+        return picture_of(SimpleNamespace(render=lambda: self._pool.render()[0]))
 
     def close(self) -> None:
         self._pool.close()

@@ -15,6 +15,7 @@ from torchrl_ext.envs.game_state import GameStates
 from torchrl_ext.envs.games import Game, Moment
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.masks import MASK, without_mask
+from torchrl_ext.envs.rendering import Picture, picture_of
 from torchrl_ext.envs.roster import PettingZooDialect, Roster, is_wrapped
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, choices
@@ -102,6 +103,9 @@ class GameSimulator(Simulator):
         for roster in self._rosters:
             arrays |= roster.observe(moments)
         return arrays
+
+    def render(self) -> Picture:
+        return picture_of(self.games[0].env)
 
     def state_dict(self) -> Any:
         states = [self._saved.save(game) for game in self.games]

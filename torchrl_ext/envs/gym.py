@@ -16,6 +16,7 @@ from torchrl_ext.envs.codec import Codec
 from torchrl_ext.envs.episodes import LIVES, TERMINATED, TRUNCATED
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.masks import MASK, MaskReader, without_mask
+from torchrl_ext.envs.rendering import Picture, picture_of
 from torchrl_ext.envs.simulator import Dialect, Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, choices
 from torchrl_ext.envs.transforms import running_statistics
@@ -155,6 +156,9 @@ class GymSimulator(Simulator):
         if self.reports_lives and "lives" in infos[0]:
             arrays[LIVES] = np.array([[info["lives"]] for info in infos], np.int64)
         return arrays
+
+    def render(self) -> Picture:
+        return picture_of(self.envs[0])
 
     def state_dict(self) -> Any:
         states = [gym_state.save(env) for env in self.envs]

@@ -13,6 +13,7 @@ from torchrl_ext.envs.codec import Codec
 from torchrl_ext.envs.episodes import ACTIVE, IS_INIT
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.masks import MASK
+from torchrl_ext.envs.rendering import Picture
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, array_dtype, choice_sizes, fitted, shape_of
 from torchrl_ext.errors import UsageError, unknown
@@ -134,6 +135,9 @@ class WithPlayers(Simulator):
 
     def _of_learners(self, arrays: Arrays) -> Arrays:
         return {k: a for k, a in arrays.items() if k[0] not in self.players and k != IS_INIT}
+
+    def render(self) -> Picture:
+        return self.inner.render()
 
     def state_dict(self) -> Any:
         inner = self.inner.state_dict()

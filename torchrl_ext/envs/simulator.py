@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrl_ext.envs.groups import Group
+from torchrl_ext.envs.rendering import Picture, cannot_render
 from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.seeding import derive_seed
 
@@ -70,6 +71,10 @@ class Simulator(ABC):
     @abstractmethod
     def step(self, actions: Arrays) -> Arrays:
         """Observations, masks, each group's `reward`, and `terminated` and `truncated`."""
+
+    def render(self) -> Picture:
+        """The first copy as it is now. Rendering does not change what the env does next."""
+        raise cannot_render(self)
 
     def state_dict(self) -> Any:
         """What `load_state_dict` needs to go on mid-episode, or None if that is not possible."""

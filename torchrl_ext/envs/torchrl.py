@@ -15,6 +15,7 @@ from torchrl.envs import EnvBase, MultiThreadedEnvWrapper, TransformedEnv
 
 from torchrl_ext.envs.episodes import TERMINATED, TRUNCATED
 from torchrl_ext.envs.groups import Group
+from torchrl_ext.envs.rendering import Picture, picture_of
 from torchrl_ext.envs.simulator import Dialect, Indices, Simulator
 from torchrl_ext.envs.spaces import (
     Arrays,
@@ -204,6 +205,9 @@ class TorchRLSimulator(Simulator):
                 "one_hot": one_hot,
             }
         return from_spec(specs[names[0]] if len(names) == 1 else specs, dims)
+
+    def render(self) -> Picture:
+        return picture_of(self.envs[0])
 
     def close(self) -> None:
         for env in self.envs:

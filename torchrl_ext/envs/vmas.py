@@ -15,6 +15,7 @@ from gymnasium import spaces
 from torchrl_ext import registry
 from torchrl_ext.envs.episodes import TERMINATED, TRUNCATED
 from torchrl_ext.envs.object_state import ObjectState, Path, is_same
+from torchrl_ext.envs.rendering import Picture
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.envs.teams import Chosen, VmasDialect, form_groups
@@ -177,6 +178,11 @@ class VmasSimulator(Simulator):
             if both and kept.shape == fresh.shape and not torch.equal(kept, fresh):
                 kept[rows] = fresh[rows].to(kept.dtype)
                 self._state.write({path: kept})
+
+    def render(self) -> Picture:
+        from torchrl_ext.envs.vmas_canvas import draw  # Matplotlib is slow to import.
+
+        return Picture(draw(self.env), 1 / self.env.world.dt)
 
     def state_dict(self) -> Any:
         values = self._state.snapshot()

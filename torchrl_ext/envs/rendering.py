@@ -1,0 +1,78 @@
+"""Pictures of envs that have Gymnasium's `render`, with no display."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from ctypes.util import find_library
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchrl_ext.errors import UsageError
+
+_USUAL_RATE = 30
+
+
+class Picture(NamedTuple):
+    pixels: NDArray[np.uint8]
+    """Height, width and RGB."""
+    rate: float
+    """Steps per second at the env's natural speed."""
+
+
+def cannot_render(env: object) -> UsageError:
+    return UsageError(
+        f"{type(env).__name__} cannot render. For a video, the env needs a render() that returns "
+        "an RGB array of uint8, as with Gymnasium's render_mode='rgb_array'."
+    )
+
+
+def no_opengl() -> UsageError:
+    return UsageError(
+        "MuJoCo found no OpenGL to render with. Install EGL (apt-get install libegl1 "
+        "libgl1-mesa-dri) or OSMesa (libosmesa6). MUJOCO_GL=egl or osmesa chooses one."
+    )
+
+
+def picture_of(env: Any) -> Picture:
+    inner = getattr(env, "unwrapped", env)
+    if not hasattr(env, "render"):
+        raise cannot_render(inner)
+    if getattr(inner, "render_mode", "") is None:  # Its factory had no way to set it.
+        inner.render_mode = "rgb_array"
+    try:
+        with patch.dict(os.environ, headless_settings()):
+            pixels = np.asarray(env.render())
+    except NotImplementedError:
+        raise cannot_render(inner) from None
+    except Exception as error:
+        if not _comes_from_opengl(error):
+            raise
+        raise no_opengl() from error
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (3, 4):
+        raise cannot_render(inner)
+    metadata = getattr(env, "metadata", None) or {}
+    return Picture(pixels[..., :3].copy(), metadata.get("render_fps") or _USUAL_RATE)
+
+
+@functools.cache
+def headless_settings() -> dict[str, str]:
+    """Left alone, pygame looks for a screen and a sound card, and MuJoCo gives up without one."""
+    settings = {"SDL_AUDIODRIVER": "dummy", "SDL_VIDEODRIVER": "dummy"}
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        settings["MUJOCO_GL"] = "egl" if find_library("EGL") else "osmesa"
+    return {name: os.environ.get(name, value) for name, value in settings.items()}
+
+
+def _comes_from_opengl(error: Exception) -> bool:
+    trace = error.__traceback__
+    while trace is not None:
+        module = trace.tb_frame.f_globals.get("__name__", "")
+        if module.startswith(("gymnasium.envs.mujoco.mujoco_rendering", "dm_control._render")):
+            return True
+        trace = trace.tb_next
+    return False
