@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box
+from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from torchrl_ext.envs import Group
@@ -27,6 +29,8 @@ class ActionLayout(nn.Module):
 
     slots: Tensor
     is_real: Tensor
+    choice_of: Tensor
+    value_of: Tensor
     low: Tensor
     high: Tensor
     center: Tensor
@@ -57,6 +61,8 @@ class ActionLayout(nn.Module):
         buffers = {
             "slots": (sizes.cumsum(0) - sizes + values.minimum(sizes - 1)).flatten(),
             "is_real": values < sizes,
+            "choice_of": (values < sizes).nonzero()[:, 0],
+            "value_of": (values < sizes).nonzero()[:, 1],
             "low": low.float(),
             "high": high.float(),
             "center": torch.where(bounded & scale, (low + high) / 2, 0).float(),
@@ -119,6 +125,23 @@ class ActionLayout(nn.Module):
             dtype = getattr(torch, array_dtype(leaf).name)
             result[key] = part.to(dtype).reshape((*action.shape[:-1], *shape))
         return result
+
+    def from_env(self, actions: Mapping[Key, Tensor] | TensorDictBase) -> Tensor:
+        """The actor's action for which `to_env` gives these."""
+        indices, values = [], []
+        for key, leaf in self.leaves.items():
+            part = actions[key]
+            part = part.reshape(*part.shape[: part.ndim - len(shape_of(leaf))], -1)
+            (values if choice_sizes(leaf) is None else indices).append(part)
+        if values:
+            # A value whose bounds are equal has no radius.
+            indices.append((torch.cat(values, -1) - self.center) / self.radius.clamp_min(1e-30))
+        return torch.cat(indices, -1)
+
+    def features(self, action: Tensor) -> Tensor:
+        """`[..., logits + continuous]`: the action as a network's input, with choices one-hot."""
+        chosen = action[..., : len(self.sizes)].index_select(-1, self.choice_of) == self.value_of
+        return torch.cat([chosen.float(), action[..., len(self.sizes) :].float()], -1)
 
 
 def _unserved(group: Group, needed: str) -> UsageError:

@@ -50,6 +50,11 @@ class Actor(TensorDictModuleBase):
         return [key[0] if len(key) == 1 else key for key in keys]
 
     @property
+    def memory_shape(self) -> tuple[int, ...] | None:
+        """Of the `memory` that it reads, and writes under `next`. An episode starts with zeros."""
+        return self.network.memory_shape
+
+    @property
     def model(self) -> Mapping[str, Any]:
         return self._arguments["model"]
 

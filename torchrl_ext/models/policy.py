@@ -48,9 +48,9 @@ class Policy(Controller):
             self.normalizers[f"of_{group.name}"] = ObservationNormalizer(group, normalize, position)
         self.register_buffer("warming_up", None, persistent=False)
         self.memory_shapes = {
-            actor.group.key("memory"): actor.network.memory_shape
+            actor.group.key("memory"): actor.memory_shape
             for actor in self.actors
-            if actor.network.memory_shape
+            if actor.memory_shape
         }
         self.in_keys = [group.key(*key) for group in self.groups for key in group.observed_keys]
         if self.memory_shapes:
@@ -80,7 +80,7 @@ class Policy(Controller):
             view = TensorDict(batch_size=tensordict.batch_size)
             for key in group.observed_keys:
                 view.set(key, tensordict.get(group.key(*key)))
-            if actor.network.memory_shape:
+            if actor.memory_shape:
                 view.set("memory", tensordict.get(group.key("memory")))
                 view.set("is_init", group.per_agent(tensordict.get("is_init")))
             view = actor(self.normalizer(group.name)(view))
@@ -94,7 +94,7 @@ class Policy(Controller):
                 tensordict.set(group.key(*key), value)
             for name in actor.recorded:
                 tensordict.set(group.key("policy", name), view.get(name))
-            if actor.network.memory_shape:
+            if actor.memory_shape:
                 tensordict.set(("next", *group.key("memory")), view.get(("next", "memory")))
         return tensordict
 
