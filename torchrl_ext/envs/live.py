@@ -37,6 +37,7 @@ class LiveTransforms:
                     f"This agent observes rewards through {type(transform).__name__}, and "
                     "agent.act gets none. Put them into the env's own observation."
                 )
+        self.transforms = self._env.transform
         self._now: TensorDictBase | None = None
         self._sent: TensorDictBase | None = None
 
