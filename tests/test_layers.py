@@ -8,7 +8,8 @@ from run_tools import ROOT
 # A part may import itself and the parts on earlier lines.
 LAYERS = [
     {"errors"},
-    {"registry", "seeding", "plain_data", "schedules"},
+    {"registry", "seeding", "plain_data", "schedules", "stopping"},
+    {"definitions"},
     {"config", "graph"},
     {"envs"},
     {"models"},
