@@ -10,10 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from torchrl_ext.errors import UsageError, notify
 from torchrl_ext.graph import cpu, cuda
+from torchrl_ext.graph.replaying import replayer
 from torchrl_ext.graph.tracing import Trace, UntraceableError, trace
 
 Mode = Literal["eager", "traced", "compiled"]
@@ -28,10 +29,11 @@ _MODES: dict[bool | str, Mode | None] = {
 
 # Seconds, as measured on one machine. Only their ratios matter, and those vary little.
 _TRACING_PAYS_FROM_CALLS = 100
-_SAVED_PER_OPERATION = 2e-6
+_SAVED_PER_OPERATION = 1.2e-6
 _COMPILE_FIXED, _COMPILE_PER_OPERATION = 5.0, 0.02
 
 _for_inductor = contextvars.ContextVar("for_inductor", default=False)
+_compiled: dict[str, cuda.Flat] = {}  # Even a hit in Inductor's own cache takes seconds.
 
 
 def for_inductor() -> bool:
@@ -73,7 +75,7 @@ class Compiler:
             self._say(f"The {name} runs uncompiled, and slower, because {reason}.")
             return self._eager(function, name)
         self.modes[name] = "compiled" if flat else "traced"
-        flat = flat or _bind(recording.module.forward, recording.captured)
+        flat = flat or replayer(recording)
         if self.device.type == "cuda":
             flat = cuda.capture(flat, examples, recording.written)
         elif cpu.has_large_products(recording.module):
@@ -109,20 +111,14 @@ class Compiler:
                 cpu.unfuse_biases(recording.module)
                 options["pattern_matcher"] = False  # It would fuse them again.
         try:
-            with torch.no_grad():
-                inputs: list[Any] = [*examples, *recording.captured]
-                compiled = torch._inductor.standalone_compile(
-                    recording.module,
-                    inputs,
-                    dynamic_shapes="from_example_inputs",
-                    options={"config_patches": options},
-                )
+            compiled = _inductor(recording.module, [*examples, *recording.captured], options)
         except Exception:
             if self.forced:
                 raise
             self._say(f"Compiling the {name} failed, so it runs slower. compile=true shows why.")
             return None
-        return _bind(compiled, recording.captured)
+        captured = recording.captured
+        return lambda *arguments: compiled(*arguments, *captured)
 
     def _say(self, message: str) -> None:
         if message not in self._said:
@@ -151,8 +147,19 @@ class Graph:
         return built(*inputs)
 
 
-def _bind(flat: cuda.Flat, captured: Sequence[Tensor]) -> cuda.Flat:
-    return lambda *arguments: flat(*arguments, *captured)
+def _inductor(module: fx.GraphModule, inputs: list[Any], options: dict[str, Any]) -> cuda.Flat:
+    """Weights and rates are inputs, so runs that differ only in those share the result."""
+    layouts = [(each.shape, each.stride(), each.dtype, each.device) for each in inputs]
+    key = repr((module.code, layouts, options, torch.get_num_threads()))
+    if key not in _compiled:
+        with torch.no_grad():
+            _compiled[key] = torch._inductor.standalone_compile(
+                module,
+                inputs,
+                dynamic_shapes="from_example_inputs",
+                options={"config_patches": options},
+            )
+    return _compiled[key]
 
 
 def _compiling_pays(recording: Trace, calls: int) -> bool:
