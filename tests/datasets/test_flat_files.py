@@ -30,7 +30,9 @@ def arrays(episodes=EPISODES, without=(), **changes):
         "timeouts": last & ~terminal,
     }
     known = made | {"dones": last, "episode_ids": episode, "episode_starts": t == 0}
-    made |= {key: known[value] if isinstance(value, str) else value for key, value in changes.items()}
+    made |= {
+        key: known[value] if isinstance(value, str) else value for key, value in changes.items()
+    }
     return {key: value for key, value in made.items() if key not in without}
 
 
@@ -118,8 +120,22 @@ def test_without_final_observations_a_timeouts_step_is_left_out(saved, options, 
     data = load(saved, **options)
     assert ends(data) == [(2, True), (3, False), (3, True), (3, False)]
     assert data.returns.tolist() == [3, 10, 6, 10]
-    assert data.columns["next", "observation"][:5].tolist() == [[0, 1], [0, 1], [1, 1], [1, 2], [1, 3]]
+    assert data.columns["next", "observation"][:5].tolist() == [
+        [0, 1],
+        [0, 1],
+        [1, 1],
+        [1, 2],
+        [1, 3],
+    ]
     assert "final observations of 2 episodes" in capsys.readouterr().err
+
+
+def test_shifted_observations_do_not_hide_a_time_limit():
+    saved = arrays([(4, False)] * 2, without=["timeouts"])
+    saved["next_observations"] = np.roll(saved["observations"], -1, 0)
+    with pytest.raises(UsageError, match="time_limit"):
+        load(saved)
+    assert ends(load(saved, time_limit=4)) == [(3, False)] * 2
 
 
 @settings(max_examples=30, deadline=None, derandomize=True, database=None)

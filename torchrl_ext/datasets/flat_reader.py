@@ -53,13 +53,13 @@ def read_flat(
             after = _read(name, roles, "next_observations", group.observations, room)
 
     jumps = None if after is None else np.append(_differ(after, now, 1, rows - 1), True)
-    marked = np.any([each.ends[:-1] for each in marks.values()], 0)
-    if jumps is not None and marked.any() and not jumps[:-1].any():
-        assert after is not None
-        if _differ(after, now, 0, rows)[:-1][marked].all():
+    if after is not None and jumps is not None and not jumps[:-1].any():
+        marked = np.any([each.ends[:-1] for each in marks.values()], 0)
+        may_hide_ends = marks.keys() <= {"terminals"} and not ends and rows > (time_limit or 0)
+        if _differ(after, now, 0, rows - 1)[marked].all() if marked.any() else may_hide_ends:
             notify(
-                f"In {name}, each episode's last next observation is the first of the episode "
-                "after it, so those are left out."
+                f"In {name}, every next observation is the following row's, even across "
+                "episodes, so the file is read as if it had none."
             )
             after = jumps = None
     last, terminal = find_endings(name, marks, rows, jumps, time_limit, ends)
