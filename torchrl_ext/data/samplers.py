@@ -127,12 +127,17 @@ def as_sequences(storage: TransitionStorage, rows: Tensor, length: int, burn_in:
     """`[batch, burn_in + length]` consecutive rows of one episode around each of `rows`.
 
     The mask leaves out the burn-in, unless the sequence starts its episode, and the repeats of
-    the last row that pad a short one.
+    the last row that pad a short one. `share` is each step's chance of being the row that was
+    drawn. Weighted by it, all stored steps count alike. Unweighted, those of a short episode and
+    those just before an ending count less, which makes a chance ending look rarer than it is.
     """
     steps = torch.arange(burn_in + length, device=rows.device)
     wanted = burn_in + torch.randint(length, rows.shape, device=rows.device)
     behind = storage.steps_behind(rows, burn_in + length)
     first = rows - storage.copies * behind.minimum(wanted)
     ahead = storage.steps_ahead(first, burn_in + length).unsqueeze(-1)
-    mask = (steps <= ahead) & ((steps >= burn_in) | (behind <= wanted).unsqueeze(-1))
-    return first.unsqueeze(-1) + storage.copies * steps.minimum(ahead), {MASK: mask}
+    starts = (behind <= wanted).unsqueeze(-1)
+    mask = (steps <= ahead) & ((steps >= burn_in) | starts)
+    ways = mask * torch.where(starts, (burn_in + length - steps).clamp(max=length), 1)
+    info = {MASK: mask, "share": ways / ways.sum(-1, keepdim=True)}
+    return first.unsqueeze(-1) + storage.copies * steps.minimum(ahead), info
