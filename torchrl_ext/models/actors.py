@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -68,6 +70,10 @@ class Actor(TensorDictModuleBase):
 
     @staticmethod
     def rebuild(description: Mapping[str, Any], group: Group | None = None) -> Actor:
+        module = description["kind"].partition(":")[0]
+        if module.startswith("torchrl_ext.models."):  # A file may not ask for any other code.
+            with contextlib.suppress(ModuleNotFoundError):
+                importlib.import_module(module)
         kind = Actor._kinds.get(description["kind"])
         if kind is None:
             raise UsageError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ from torchrl_ext.training.update import Update
 _LONGEST_UNSAVED_SECONDS = 600
 
 OnEvaluation = Callable[[int, Mapping[str, float]], object]
+Diagnosis = Callable[[], Mapping[str, float]]
 
 
 class Loop:
@@ -48,9 +49,10 @@ class Loop:
         evaluator: Evaluator,
         cleanup: contextlib.ExitStack,
         on_evaluation: OnEvaluation | None,
+        diagnoses: Sequence[Diagnosis],
     ) -> None:
         self.cfg, self.dir, self.compiler = cfg, run_dir, compiler
-        self.source, self.update = source, update
+        self.source, self.update, self._diagnoses = source, update, diagnoses
         self.env, self.evaluator, self._on_evaluation = env, evaluator, on_evaluation
         cleanup.enter_context(folder.claimed(run_dir, cfg))
         self.checkpoints = checkpoints.Checkpoints(run_dir, cfg.checkpoint.keep)
@@ -138,6 +140,8 @@ class Loop:
         transforms = self.source.transform_state()
         self.evaluation = self.evaluator(transforms, lambda: self.stop.requested)
         self._owes_evaluation = not self.evaluation
+        for diagnose in self._diagnoses if self.evaluation else ():
+            self.evaluation |= diagnose()
         score = self.evaluation.get(self.cfg.eval.metric)
         if score is not None and (self.best is None or score >= self.best["score"]):
             self.best = {"score": score, "frames": self.frames}

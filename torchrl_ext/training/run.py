@@ -21,7 +21,7 @@ from torchrl_ext.seeding import derive_seed, seed_everything
 from torchrl_ext.training import folder, hardware
 from torchrl_ext.training.checkpoints import Checkpoints
 from torchrl_ext.training.evaluation import Evaluator
-from torchrl_ext.training.loop import Loop, OnEvaluation
+from torchrl_ext.training.loop import Diagnosis, Loop, OnEvaluation
 from torchrl_ext.training.result import Result
 from torchrl_ext.training.rlgym_import import find_policy, import_policy
 from torchrl_ext.training.transfer import players_of, start_from
@@ -99,16 +99,17 @@ class Run:
             folder=self.dir,
         )
 
-    def fit(self, source: Source, update: Update) -> None:
+    def fit(self, source: Source, update: Update, *diagnoses: Diagnosis) -> None:
         """Update on every minibatch of every round."""
-        for _ in self.rounds(source, update):
+        for _ in self.rounds(source, update, *diagnoses):
             for minibatch in source:
                 update(minibatch)
 
-    def rounds(self, source: Source, update: Update) -> Iterator[int]:
+    def rounds(self, source: Source, update: Update, *diagnoses: Diagnosis) -> Iterator[int]:
         """Advance `source` until the frames are spent, yielding their count after each round.
 
         Between rounds it logs, evaluates and saves. A resumed run's state is loaded first.
+        The figures that the `diagnoses` return join each evaluation's.
         """
         cfg, policy = self.cfg, source.policy
         seed, plays_itself = derive_seed(cfg.seed, "evaluation"), bool(cfg.self_play.pool)
@@ -133,6 +134,7 @@ class Run:
             evaluator,
             self._cleanup,
             self._on_evaluation,
+            diagnoses,
         )
         return iter(self._loop)
 
