@@ -62,6 +62,13 @@ model:
 collector:
   name: fast
   workers: 2
+  sync: true
+  timeout: 300
+
+ray:
+  address: null
+  runtime_env: {}
+  actor_options: {}
 
 logger:
   name: local

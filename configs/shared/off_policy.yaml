@@ -17,6 +17,8 @@ buffer:
   beta: {start: 0.4, end: 1.0}
   sequences: false
   burn_in: 4
+  prefetch: 0
+  actor_priorities: false
 model:
   hidden: [256, 256]
 optim:

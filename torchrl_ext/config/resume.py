@@ -28,6 +28,8 @@ _CHANGEABLE = (
     "eval.every",
     "eval.episodes",
     "eval.max_steps",
+    "collector.timeout",
+    "ray",
 )
 _FOR_EVALUATION = ("env", "groups", "eval", "seed", "imports")
 

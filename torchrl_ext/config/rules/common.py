@@ -86,8 +86,6 @@ RULES: dict[str, Rule] = {
     "model.memory": or_else(one_of("gru", "lstm"), None),
     "model.memory_size": count(1),
     "model.sequence_length": count(1),
-    "collector.name": one_of("fast", "direct", "process"),
-    "collector.workers": count(1),
     "logger.name": one_of("local", "wandb", "tensorboard", "mlflow"),
     "logger.project": TEXT,
     "logger.kwargs": MAPPING,
