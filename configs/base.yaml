@@ -33,6 +33,12 @@ env:
   groups: {}
   state: false
   continuous_actions: null
+  scenario: {}
+  curriculum:
+    lessons: []
+    success: reported
+    threshold: 0.8
+    episodes: 50
 
 groups: {}
 self_play:
