@@ -21,12 +21,12 @@ from torchrl_ext.envs.transforms import load_transform_state
 from torchrl_ext.errors import Interrupted, UsageError, notify
 from torchrl_ext.graph import Compiler
 from torchrl_ext.seeding import random_state, set_random_state
+from torchrl_ext.stopping import StopRequest
 from torchrl_ext.training import checkpoints, folder
 from torchrl_ext.training.agent import describe_agent
 from torchrl_ext.training.evaluation import Evaluator
 from torchrl_ext.training.reporter import Reporter
 from torchrl_ext.training.result import Result, provenance, write_result
-from torchrl_ext.training.stopping import StopRequest
 from torchrl_ext.training.update import Update
 
 _LONGEST_UNSAVED_SECONDS = 600
