@@ -5,7 +5,10 @@ Each group of agents learns by itself, so on a multi-agent env this is IPPO. Wit
 and nothing is clipped, so it is A2C (Mnih et al., 2016).
 """
 
+from collections.abc import Iterable
+
 from omegaconf import DictConfig
+from torch import nn
 
 from torchrl_ext import UsageError, recipe
 from torchrl_ext.data import OnPolicy
@@ -43,11 +46,10 @@ def ppo(group: Group, cfg: DictConfig) -> tuple[Learner, Advantage]:
     return learner, Advantage(critic, cfg.gamma, cfg.gae_lambda, cfg.normalize.returns)
 
 
-@recipe("ppo")
-def train(cfg: DictConfig, run: Run) -> None:
-    learners, advantages = zip(*run.each_group(ppo), strict=True)
-    policy = Policy([learner.actor for learner in learners], cfg.normalize.observations)
-    update = Update(learners, run.compiler)
+def fit(
+    run: Run, policy: Policy, learners: Iterable[Learner], advantages: Iterable[nn.Module]
+) -> None:
+    cfg, update = run.cfg, Update(learners, run.compiler)
     epochs = OnPolicy(
         run.collect(policy, cfg.rollout_steps),
         advantages,
@@ -64,6 +66,13 @@ def train(cfg: DictConfig, run: Run) -> None:
             metrics = update(minibatch)
             if target_kl and metrics.largest("kl") > 1.5 * target_kl:
                 break  # The policy has moved too far from the one that collected this rollout.
+
+
+@recipe("ppo")
+def train(cfg: DictConfig, run: Run) -> None:
+    learners, advantages = zip(*run.each_group(ppo), strict=True)
+    policy = Policy([learner.actor for learner in learners], cfg.normalize.observations)
+    fit(run, policy, learners, advantages)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,21 @@ class Every:
         return {}
 
 
+class ClosedForm:
+    """Calls `fit(batch)` in every update, for a model that learns without gradients."""
+
+    every = 1
+    optimizers: Sequence[Optimizer] = ()
+
+    def __init__(self, fit: Callable[[TensorDictBase], object]) -> None:
+        self._fit = fit
+
+    def __call__(self, batch: TensorDictBase) -> dict[str, Tensor]:
+        with torch.no_grad():
+            self._fit(batch)
+        return {}
+
+
 class Descent:
     """One optimiser step on the sum of the `loss*` entries of `objective(batch)`.
 
@@ -115,4 +130,4 @@ def _parameters(part: nn.Module | Tensor) -> list[Tensor]:
     return [parameter for parameter in found if parameter.requires_grad]
 
 
-Phase = Descent | Every
+Phase = Descent | Every | ClosedForm
