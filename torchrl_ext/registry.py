@@ -46,7 +46,9 @@ class Registry:
 
     def _paths(self) -> dict[str, str]:
         installed = entry_points(group=f"torchrl_ext.{self.kind}s")
-        return {**{entry.name: entry.value for entry in installed}, **self._built_in}
+        paths = {entry.name: entry.value for entry in installed}
+        # A built-in env is an example, whose name a user's package may take.
+        return {**self._built_in, **paths} if self.kind == "env" else {**paths, **self._built_in}
 
 
 envs = Registry("env", {})

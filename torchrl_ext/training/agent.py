@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,41 +14,28 @@ from torchrl.envs import EnvBase
 from torchrl_ext import registry
 from torchrl_ext.data.acting import Acting
 from torchrl_ext.envs import Group
+from torchrl_ext.envs.dialects import describe_dialect, rebuild_dialect
 from torchrl_ext.envs.episodes import IS_INIT
-from torchrl_ext.envs.gym import GymDialect
 from torchrl_ext.envs.live import LiveTransforms
 from torchrl_ext.envs.players import WithPlayers
-from torchrl_ext.envs.rlgym import RLGymDialect
-from torchrl_ext.envs.roster import PettingZooDialect
-from torchrl_ext.envs.teams import VmasDialect
-from torchrl_ext.envs.torchrl import TorchRLDialect
+from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.errors import NonFiniteError, UsageError
 from torchrl_ext.graph import Compiler
-from torchrl_ext.models import Policy
+from torchrl_ext.models import Controller, Policy
 from torchrl_ext.plain_data import from_config
 from torchrl_ext.training import checkpoints
-from torchrl_ext.training.transfer import FrozenPlayer
-
-_DIALECTS: dict[str, Any] = {
-    kind.name: kind
-    for kind in (GymDialect, VmasDialect, TorchRLDialect, PettingZooDialect, RLGymDialect)
-}
+from torchrl_ext.training.transfer import FrozenPlayer, adapted
 
 
 def describe_agent(
     policy: Policy, env: EnvBase, transform_state: Mapping[str, torch.Tensor], cfg: DictConfig
 ) -> dict[str, Any]:
     simulator = env.simulator
-    dialect = simulator.dialect
     players = simulator.players if isinstance(simulator, WithPlayers) else {}
     return {
         "policy": policy.describe(),
         "weights": policy.state_dict(),
-        "dialect": {
-            "name": dialect.name,
-            "groups": [group.describe() for group in dialect.groups],
-            "options": dialect.options,
-        },
+        "dialect": describe_dialect(simulator.dialect),
         "transform_state": transform_state,
         "players": list(players),
         "frozen": {name: p.agent for name, p in players.items() if isinstance(p, FrozenPlayer)},
@@ -56,17 +43,30 @@ def describe_agent(
     }
 
 
+def controller_of(agent: Mapping[str, Any], groups: Sequence[Group] | None = None) -> Controller:
+    """A saved agent's policy, adapted to `groups` if given, or its own `kind` of controller."""
+    description, kind = agent["policy"], Policy
+    if "kind" in description:
+        kind = registry.locate(description["kind"])
+        if not (isinstance(kind, type) and issubclass(kind, Controller)):
+            raise UsageError(
+                f"This checkpoint names {description['kind']}, which is no controller."
+            )
+    elif groups is not None:
+        return adapted(agent, groups)
+    with torch.random.fork_rng(devices=[]):  # Initial weights must not use up the caller's.
+        controller = kind.rebuild(description)
+    controller.load_state_dict(agent["weights"])
+    return controller
+
+
 class Agent:
     """Everything between the env's own observation and its own action, on the CPU."""
 
     def __init__(self, description: Mapping[str, Any]) -> None:
         registry.import_modules(description["imports"])
-        with torch.random.fork_rng(devices=[]):  # Initial weights must not use up the caller's.
-            self.policy = Policy.rebuild(description["policy"])
-        self.policy.load_state_dict(description["weights"])
-        saved = description["dialect"]
-        groups = [Group.rebuild(group) for group in saved["groups"]]
-        self._dialect = _DIALECTS[saved["name"]](groups, **saved["options"])
+        self.policy = controller_of(description)
+        self.dialect = rebuild_dialect(description["dialect"])
         self._acting = Acting(self.policy, Compiler("trace"), "agent", explore=False)
         self._transform_setup = (description["transforms"], description["transform_state"])
         self._transforms: LiveTransforms | None = None
@@ -79,17 +79,20 @@ class Agent:
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The deterministic action. Pass `action_mask` if the observation does not hold it."""
-        if action_mask is not None and not any(group.masked for group in self._dialect.groups):
+        if action_mask is not None and not any(group.masked for group in self.dialect.groups):
             raise UsageError("This agent was trained without action masks, so it cannot obey one.")
-        now = self._dialect.read(observation, action_mask)
+        now = self.dialect.read(observation, action_mask)
         for key, array in now.items():
             if not np.isfinite(array).all():
                 raise NonFiniteError(f"The {'.'.join(key)} holds a NaN or an infinity.")
+        return self.dialect.write(self.decide(now), observation)
+
+    def decide(self, now: Arrays) -> Arrays:
+        """`act` on a simulator's arrays."""
         copies = len(next(iter(now.values())))
         if copies != self._copies:
             self._copies, self._is_first = copies, True
-            if self._transform_setup[0]:
-                self._transforms = LiveTransforms(self._dialect, copies, *self._transform_setup)
+            self._transforms = self.live_transforms(copies)
         if self._transforms is None:
             actions = self._acting(now | {IS_INIT: np.full((copies, 1), self._is_first)})
         else:
@@ -97,7 +100,11 @@ class Agent:
                 self._acting(self._transforms.observe(now, self._is_first))
             )
         self._is_first = False
-        return self._dialect.write(actions, observation)
+        return actions
+
+    def live_transforms(self, copies: int) -> LiveTransforms | None:
+        configs, state = self._transform_setup
+        return LiveTransforms(self.dialect, copies, configs, state) if configs else None
 
 
 def load(path: Path | str, which: checkpoints.Which = "last") -> Agent:
