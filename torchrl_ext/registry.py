@@ -37,6 +37,10 @@ class Registry:
     def names(self) -> list[str]:
         return sorted({*self._registered, *self._paths()})
 
+    def named_in(self, text: str) -> dict[str, Callable[..., Any]]:
+        """The factories that this process has registered, of those that `text` names."""
+        return {name: factory for name, factory in self._registered.items() if name in text}
+
     def find(self, name: str) -> Callable[..., Any] | None:
         """The factory that has this name, if any."""
         if name in self._registered:
@@ -51,7 +55,7 @@ class Registry:
         return {**self._built_in, **paths} if self.kind == "env" else {**paths, **self._built_in}
 
 
-envs = Registry("env", {})
+envs = Registry("env", {"reactor": "torchrl_ext.envs.reactor:Reactor"})
 models = Registry(
     "model",
     {

@@ -86,8 +86,6 @@ class CarriedTransforms:
         return stage(example)
 
 
-
-
 class _FrameStack:
     """`CatFrames`, with its buffers as memory."""
 
