@@ -67,7 +67,7 @@ models = Registry(
         "gnn": "torchrl_ext.models.team_models:GraphNetwork",
     },
 )
-SUITES = ("gym", "vmas", "pettingzoo", "atari", "dm_control", "envpool", "rlgym")
+SUITES = ("gym", "vmas", "pettingzoo", "atari", "dm_control", "envpool", "rlgym", "bandit")
 register_env = envs.register
 register_model = models.register
 

@@ -47,6 +47,9 @@ def export(
         "outputs": _described(interface.outputs, NEXT_MEMORY, interface.memory_size),
         "checked_on": f"{count} observations {origin}",
     }
+    if agent.dialect.name == "table":
+        notify("The file takes a row's encoded features, and gives the index of a label.")
+        about["table"] = agent.dialect.options
     onnx.helper.set_model_props(model, {"torchrl_ext": json.dumps(about)})
     model.producer_name, model.producer_version = "torchrl-ext", version("torchrl-ext")
     with replacing(path) as file:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from torchrl_ext.envs.features import TableDialect
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.gym import GymDialect
 from torchrl_ext.envs.rlgym import RLGymDialect
@@ -15,7 +16,14 @@ from torchrl_ext.envs.torchrl import TorchRLDialect
 
 DIALECTS: dict[str, Any] = {
     kind.name: kind
-    for kind in (GymDialect, VmasDialect, TorchRLDialect, PettingZooDialect, RLGymDialect)
+    for kind in (
+        GymDialect,
+        VmasDialect,
+        TorchRLDialect,
+        PettingZooDialect,
+        RLGymDialect,
+        TableDialect,
+    )
 }
 
 
