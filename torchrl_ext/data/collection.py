@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor
 from torchrl.collectors import BaseCollector, MultiSyncCollector
 from torchrl.envs import EnvBase
 
+from torchrl_ext.data.appraisal import Appraiser
 from torchrl_ext.data.attendance import Attendance
 from torchrl_ext.data.fast_collector import FastCollector
 from torchrl_ext.data.self_play import SelfPlay
@@ -25,7 +26,7 @@ from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.envs.transforms import transform_state
 from torchrl_ext.errors import NonFiniteError, notify
 from torchrl_ext.graph import Compiler, assembled
-from torchrl_ext.models import Policy
+from torchrl_ext.models import Controller, Policy
 from torchrl_ext.seeding import derive_seed
 
 RoundFunction = Callable[[TensorDictBase], Mapping[Any, Tensor]]
@@ -33,8 +34,17 @@ RoundFunction = Callable[[TensorDictBase], Mapping[Any, Tensor]]
 _LONGEST_GRAPHED_ROUND = 32
 
 
+class RoundAbandonedError(Exception):
+    """The run was asked to stop while it waited for a round. Nothing of that round was kept."""
+
+
 class Collection:
     """Each round is `steps` steps of every copy, and overwrites the round before it."""
+
+    is_ordered = True
+    """Whether each row of `views` goes on from the same row of the round before."""
+    arrivals: Sequence[tuple[int, slice]] = ()
+    """If not, who collected which rows."""
 
     def __init__(
         self,
@@ -49,7 +59,8 @@ class Collection:
         self_play: SelfPlay | None = None,
     ) -> None:
         self.env, self.policy, self.steps, self.self_play = env, policy, steps, self_play
-        self.copies = env.batch_size[0]
+        self.controller: Controller = self_play.rivalry if self_play else policy
+        self.copies = self.copies_per_rollout = env.batch_size[0]
         self.frames_per_round = self.copies * steps
         self.frames = 0
         self.views = TensorDict(batch_size=(self.copies, steps))
@@ -63,11 +74,18 @@ class Collection:
         self._attendances: list[Attendance] = []
         self._pending: dict[str, Arrays] = {group.name: {} for group in policy.groups}
         self.tally = Tally(policy.groups)
+        self.appraiser: Appraiser | None = None
+        self.priorities: Tensor | None = None  # the appraiser's, as `[copies, steps]`
 
     def collect(self) -> TensorDictBase:
         """The next round, as `{group name: view}` of shape `[copies, steps]`, on the CPU."""
         if self.self_play:
             self.self_play.before_round(self.frames)
+        self._fill()
+        self.frames += self.frames_per_round
+        return self.views
+
+    def _fill(self) -> None:
         collector = self._started()
         is_fast = isinstance(collector, FastCollector)
         if not is_fast:
@@ -88,8 +106,8 @@ class Collection:
         for attendance in self._attendances:
             attendance.refresh()
         self.tally.add(self._arrays)
-        self.frames += self.frames_per_round
-        return self.views
+        if self.appraiser:
+            self.priorities = self.appraiser.priorities(self.views, self._compiler)
 
     def graph(self, function: RoundFunction, name: str) -> Callable[[], Mapping[Any, Tensor]]:
         """`function` of the latest round's views, on the policy's device, as a call of a graph.
@@ -106,8 +124,7 @@ class Collection:
         if self._collector is None:
             seed = derive_seed(self._seed, "from frame", self.frames)
             self.env.set_seed(seed)
-            size = self.frames_per_round
-            policy = self.self_play.rivalry if self.self_play else self.policy
+            size, policy = self.frames_per_round, self.controller
             if self._config["name"] == "process":
                 workers = self._config["workers"]
                 collector = process_collector(self._make_env, seed, policy, size, workers)
@@ -130,7 +147,7 @@ class Collection:
             view = group.view(rollout)
             if group.may_be_inactive:
                 self._attendances += [Attendance(group, rollout, view, self._pending[group.name])]
-            elif self.self_play:
+            elif self.controller is not self.policy:
                 view[MASK] = view["learns"].squeeze(-1)
             self.views[group.name] = view
         self._leaves = list(self.views.values(True, True))
@@ -161,6 +178,9 @@ class Collection:
             source = "The policy" if order == 1 else f"Copy {copy} of the env"
             frame = self.frames + (step + 1) * self.copies
             raise NonFiniteError(f"{source} gave {value} in its {name} near frame {frame:,}.")
+
+    def take_metrics(self) -> dict[str, float]:
+        return self.tally.take()
 
     def transform_state(self) -> dict[str, torch.Tensor]:
         if isinstance(self._collector, MultiSyncCollector) and self._make_env.config["transforms"]:

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
 
-from torchrl_ext.data.buffer import TransitionBuffer
+from torchrl_ext.data.appraisal import Appraiser, required
+from torchrl_ext.data.buffer import TransitionBuffer, by_time, prepared
 from torchrl_ext.data.collection import Collection
 from torchrl_ext.data.samplers import PrioritizedSampler, UniformSampler
 from torchrl_ext.data.source import Collecting, Minibatch
 from torchrl_ext.data.storage import TransitionStorage
-from torchrl_ext.envs.batched import to_arrays
 from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.errors import UsageError
 from torchrl_ext.graph import assembled
@@ -28,7 +28,8 @@ class Replay(Collecting):
     """Acts uniformly for `warmup_frames`, then yields `updates_per_frame` minibatches a frame.
 
     `config` is the `buffer` config. A policy with memory, or `buffer.sequences`, gets its
-    `batch_size` frames as sequences of `sequence_length`. `folder` is for `storage=disk`.
+    `batch_size` frames as sequences of `sequence_length`. `folder` is for `storage=disk`, and
+    the groups' `losses` for `actor_priorities`.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class Replay(Collecting):
         sequence_length: int = 1,
         total_frames: int | None = None,
         folder: Path = Path(),
+        losses: Sequence[nn.Module] = (),
     ) -> None:
         if not batch_size:
             raise UsageError("Replay needs a batch_size.")
@@ -65,12 +67,13 @@ class Replay(Collecting):
         storage = TransitionStorage(
             self.policy.groups,
             config["size"],
-            collection.copies,
+            collection.copies_per_rollout,
             n_step=config["n_step"],
             gamma=gamma,
             device=self.policy.device if on_device else "cpu",
             folder=folder if self._place == "disk" else None,
             most_rows=total_frames and total_frames + collection.frames_per_round,
+            rollout_steps=None if collection.is_ordered else collection.steps,
         )
         self.rings |= storage.rings
         self._is_prioritized = config["prioritized"]
@@ -78,13 +81,18 @@ class Replay(Collecting):
         if self._is_prioritized:
             sampler = PrioritizedSampler(storage.size, config["alpha"], 0, device=storage.device)
             self.schedules = [Scheduled("beta", sampler.beta, config["beta"])]
+            if config["actor_priorities"]:
+                collection.appraiser = Appraiser(
+                    self.policy, losses, config["n_step"], gamma, length
+                )
         self.buffer = TransitionBuffer(
             storage, sampler, rows, length=length, burn_in=config["burn_in"]
         )
         self._in_graph = Minibatch(self._sample, (), self._reprioritize)
         self._sampled = TensorDict()
         self._errors = torch.zeros(rows, device=self.policy.device)
-        self._is_local = storage.device == self.policy.device
+        self._prefetch = config["prefetch"]
+        self._is_local = storage.device == self.policy.device and not self._prefetch
 
     def advance(self) -> None:
         if not self._is_warm and self.collection.frames >= self.warmup_frames:
@@ -92,10 +100,14 @@ class Replay(Collecting):
             self._warming_up.fill_(False)
         views = self.collection.collect()
         if not self._steps:
-            arrays = to_arrays(views).items()
-            self._steps = {k: a.swapaxes(0, 1) for k, a in arrays if k[1:] != ("next", "memory")}
+            self._steps = by_time(views)
             self._refuse_too_large()
-        self.buffer.append(self._steps)
+        priorities = self.collection.priorities
+        if self.collection.is_ordered:
+            self.buffer.append(self._steps, 0, None if priorities is None else priorities.T)
+        for writer, own in self.collection.arrivals:
+            steps = {key: array[:, own] for key, array in self._steps.items()}
+            self.buffer.append(steps, writer, None if priorities is None else priorities[own].T)
         if self.policy.normalize:
             self._normalize()
 
@@ -107,42 +119,31 @@ class Replay(Collecting):
     def __iter__(self) -> Iterator[Minibatch]:
         frames = self.collection.frames
         before = frames - self.collection.frames_per_round
-        for _ in range(self.updates_within(frames) - self.updates_within(before)):
-            if self._is_local:
-                yield self._in_graph
-                continue
-            # A graph on the GPU cannot reach the host's memory, so it is handed the sample.
-            self._sampled = self.buffer.sample()
-            yield Minibatch(self._assemble, tuple(self._sampled.values(True, True)), self._note)
+        count = self.updates_within(frames) - self.updates_within(before)
+        if self._is_local:
+            yield from [self._in_graph] * count
+            return
+        # A graph on the GPU cannot reach the host's memory, so it is handed the sample.
+        for sampled in self.buffer.samples(count, self._prefetch):
+            self._sampled = sampled
+            yield Minibatch(self._assemble, tuple(sampled.values(True, True)), self._note)
             if self._is_prioritized:
-                self._reprioritize(self._sampled, self._errors.cpu())
+                self._reprioritize(sampled, self._errors.to(self.buffer.storage.device))
 
     def _sample(self) -> TensorDictBase:
-        return self._prepared(self.buffer.sample())
+        return prepared(self.buffer.sample(), self.policy)
 
     def _assemble(self, *tensors: Tensor) -> TensorDictBase:
-        return self._prepared(assembled(self._sampled, tensors))
-
-    def _prepared(self, batch: TensorDictBase) -> TensorDictBase:
-        for group in self.policy.groups:
-            view = self.policy.normalizer(group.name)(batch[group.name])
-            if group.key("memory") in self.policy.memory_shapes:
-                # The memory that values `next` must have seen the step before it, too.
-                previous = view.select("observation", "state", "memory", "active", strict=False)
-                view["next", "previous"] = previous
-                if group.takes_turns:
-                    view["next", "previous", "active"] = view["moved"]
-            batch[group.name] = view
-        return batch
+        return prepared(assembled(self._sampled, tensors), self.policy)
 
     def _reprioritize(self, batch: TensorDictBase, errors: Tensor | None) -> None:
         if self._is_prioritized:
             index = batch["index"].reshape(len(batch), -1)[:, 0]
-            self.buffer.sampler.update_priority(index, _required(errors))
+            self.buffer.sampler.update_priority(index, required(errors))
 
     def _note(self, batch: TensorDictBase, errors: Tensor | None) -> None:
         if self._is_prioritized:
-            self._errors.copy_(_required(errors))
+            self._errors.copy_(required(errors))
 
     def _refuse_too_large(self) -> None:
         storage = self.buffer.storage
@@ -169,16 +170,14 @@ class Replay(Collecting):
 
     def state_dict(self) -> dict[str, Any]:
         own = {"sampler": self.buffer.sampler.state_dict(), "first": self.buffer.storage.first}
+        if links := self.buffer.storage.links:
+            own["links"] = links.table
         return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.buffer.sampler.load_state_dict(state["sampler"])
         self.buffer.storage.first = state["first"]
+        if links := self.buffer.storage.links:
+            links.table.copy_(state["links"])
         self.buffer.storage.refresh()
-
-
-def _required(errors: Tensor | None) -> Tensor:
-    if errors is None:
-        raise UsageError("Prioritized replay needs an objective that returns `td_error`.")
-    return errors

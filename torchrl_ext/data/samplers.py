@@ -25,8 +25,8 @@ class UniformSampler(Sampler):
             end - first
         ), {}
 
-    def sync(self, storage: TransitionStorage) -> None:
-        """Catch up with the rows that the storage has gained and lost."""
+    def sync(self, storage: TransitionStorage, priorities: Tensor | None = None) -> None:
+        """Catch up with the rows that the storage has gained, which may have `priorities`."""
 
     def update_priority(self, index: Tensor, priority: Tensor, *, storage: Any = None) -> None:
         pass
@@ -50,9 +50,9 @@ class UniformSampler(Sampler):
 class PrioritizedSampler(UniformSampler):
     """Draws a row in proportion to `(priority + eps) ** alpha` (Schaul et al., 2016).
 
-    New rows get the largest priority so far. `priority_weight` is `probability ** -beta`,
-    divided by the batch's largest. The sums are a tree with 32 children per node, so that a
-    million rows take four passes, each over the whole batch.
+    A new row that brings no priority gets the largest so far. `priority_weight` is
+    `probability ** -beta`, divided by the batch's largest. The sums are a tree with 32 children
+    per node, so that a million rows take four passes, each over the whole batch.
     """
 
     def __init__(
@@ -88,7 +88,13 @@ class PrioritizedSampler(UniformSampler):
         return first + (nodes - first) % self._size, {"priority_weight": weights}
 
     def update_priority(self, index: Tensor, priority: Tensor, *, storage: Any = None) -> None:
-        masses = (priority.detach().abs().float() + self._eps) ** self._alpha
+        """Given the `storage`, it drops the priorities of rows that have been overwritten."""
+        if storage is not None:
+            held = storage.holds(index)
+            index, priority = index[held], priority[held]
+            if not len(index):
+                return
+        masses = self._mass(priority)
         self._largest.copy_(torch.maximum(self._largest, masses.max()))
         nodes = index % self._size
         # A row drawn twice must not get whichever value a thread happens to write last.
@@ -98,18 +104,25 @@ class PrioritizedSampler(UniformSampler):
             nodes = nodes // _FAN_OUT
             parents[nodes] = children.view(-1, _FAN_OUT)[nodes].sum(-1)
 
-    def sync(self, storage: TransitionStorage) -> None:
+    def _mass(self, priority: Tensor) -> Tensor:
+        return (priority.detach().abs().float() + self._eps) ** self._alpha
+
+    def sync(self, storage: TransitionStorage, priorities: Tensor | None = None) -> None:
         end = storage.ring.written
-        self._fill(max(self._first, end - self._size), storage.first, 0.0)
-        self._fill(max(self._end, storage.first), end, self._largest)
+        self._fill(max(self._first, end - self._size), storage.first, torch.zeros(()))
+        masses = self._largest if priorities is None else self._mass(priorities)
+        self._fill(max(self._end, storage.first), end, masses)
         self._first, self._end = storage.first, end
 
-    def _fill(self, first: int, end: int, mass: Tensor | float) -> None:
+    def _fill(self, first: int, end: int, masses: Tensor) -> None:
+        """`masses` is one for all, or those of the rows up to `end`."""
         while first < end:
             low = first % self._size
             high = min(low + end - first, self._size)
+            self._levels[0][low:high] = (
+                masses[first - end :][: high - low] if masses.ndim else masses
+            )
             first += high - low
-            self._levels[0][low:high] = mass
             for children, parents in zip(self._levels, self._levels[1:], strict=False):
                 low, high = low // _FAN_OUT, -(-high // _FAN_OUT)
                 torch.sum(children.view(-1, _FAN_OUT)[low:high], -1, out=parents[low:high])
@@ -133,11 +146,13 @@ def as_sequences(storage: TransitionStorage, rows: Tensor, length: int, burn_in:
     """
     steps = torch.arange(burn_in + length, device=rows.device)
     wanted = burn_in + torch.randint(length, rows.shape, device=rows.device)
-    behind = storage.steps_behind(rows, burn_in + length)
-    first = rows - storage.copies * behind.minimum(wanted)
-    ahead = storage.steps_ahead(first, burn_in + length).unsqueeze(-1)
+    back = storage.trail(rows, -burn_in - length)
+    behind = storage.steps_behind(back)
+    first = back.gather(-1, behind.minimum(wanted).unsqueeze(-1)).squeeze(-1)
+    onward = storage.trail(first, burn_in + length)
+    ahead = storage.steps_ahead(onward).unsqueeze(-1)
     starts = (behind <= wanted).unsqueeze(-1)
     mask = (steps <= ahead) & ((steps >= burn_in) | starts)
     ways = mask * torch.where(starts, (burn_in + length - steps).clamp(max=length), 1)
     info = {MASK: mask, "share": ways / ways.sum(-1, keepdim=True)}
-    return first.unsqueeze(-1) + storage.copies * steps.minimum(ahead), info
+    return onward.gather(-1, steps.minimum(ahead)), info

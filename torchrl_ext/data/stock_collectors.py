@@ -42,15 +42,19 @@ def direct_collector(env: EnvBase, policy: Controller, frames_per_batch: int) ->
     )
 
 
-def process_collector(
-    make_env: EnvMaker, seed: int, policy: Controller, frames_per_batch: int, workers: int
-) -> BaseCollector:
-    copies = make_env.config["num_envs"]
+def copies_each(copies: int, workers: int) -> int:
     if copies % workers:
         raise UsageError(
             f"env.num_envs={copies} must be a multiple of collector.workers={workers}."
         )
-    in_worker = functools.partial(_worker_env, make_env, copies // workers, policy.memory_shapes)
+    return copies // workers
+
+
+def process_collector(
+    make_env: EnvMaker, seed: int, policy: Controller, frames_per_batch: int, workers: int
+) -> BaseCollector:
+    copies = copies_each(make_env.config["num_envs"], workers)
+    in_worker = functools.partial(_worker_env, make_env, copies, policy.memory_shapes)
     return MultiSyncCollector(
         [functools.partial(in_worker, derive_seed(seed, "worker", i)) for i in range(workers)],
         policy,

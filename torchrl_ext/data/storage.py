@@ -13,6 +13,7 @@ from torch import Tensor
 from torchrl.data import Storage
 
 from torchrl_ext.data.frames import FramePool, stack_depth
+from torchrl_ext.data.links import Links
 from torchrl_ext.data.ring import Ring
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.spaces import Arrays, Key, is_image
@@ -27,6 +28,9 @@ class TransitionStorage(Storage):
     `get` gives `{group name: view}`. With `n_step`, its `next` lies up to that many steps on,
     never past the episode's end, with the discounted rewards between and `steps_to_next_obs`.
     It also stops short where an agent joins or leaves.
+
+    With `rollout_steps`, several writers add rollouts of that length in any order, and the step
+    after a rollout's last is the first of the same writer's next.
     """
 
     def __init__(
@@ -40,6 +44,8 @@ class TransitionStorage(Storage):
         device: torch.device | str = "cpu",
         folder: Path | None = None,
         most_rows: int | None = None,
+        rollout_steps: int | None = None,
+        shares_frames: bool = True,
     ) -> None:
         """A run that will write no more than `most_rows` allocates no more than those need."""
         rows = min(size, most_rows or size)
@@ -53,8 +59,9 @@ class TransitionStorage(Storage):
             (group.name, *key): FramePool(Ring(frames, device, folder), len(group.shape))
             for group in groups
             for key, leaf in group.observations.items()
-            if is_image(leaf) and leaf.dtype == np.uint8 and not group.takes_turns
+            if shares_frames and is_image(leaf) and leaf.dtype == np.uint8 and not group.takes_turns
         }
+        self.links = Links(self.max_size, rollout_steps, copies, device) if rollout_steps else None
         self._attendances = [(group.name, "active") for group in groups if group.may_be_inactive]
         self.rings = {"replay": self.ring}
         self.rings |= {f"frames{i}": pool.ring for i, pool in enumerate(self._pools.values())}
@@ -66,21 +73,23 @@ class TransitionStorage(Storage):
     def __len__(self) -> int:
         return self.ring.written - self.first
 
-    def append(self, steps: Arrays) -> None:
+    def append(self, steps: Arrays, writer: int = 0) -> None:
         """Add arrays of shape `[steps, copies, ...]`, keyed as in `{group name: view}`."""
+        if self.links:
+            self.links.add(self.ring.written, len(next(iter(steps.values()))), writer)
         if not self._pools:
             self.ring.append({key: a.reshape(-1, *a.shape[2:]) for key, a in steps.items()})
         else:
             for step in range(len(next(iter(steps.values())))):
                 row = {key: array[step] for key, array in steps.items()}
                 for key, pool in self._pools.items():
-                    self._replace_images(row, key, pool)
+                    self._replace_images(row, key, pool, follows=step > 0 or not self.links)
                 self.ring.append(row)
         self.refresh()
 
-    def _replace_images(self, row: Arrays, key: Key, pool: FramePool) -> None:
+    def _replace_images(self, row: Arrays, key: Key, pool: FramePool, follows: bool) -> None:
         next_key = _next(key)
-        starts = row[key[0], "is_init"].reshape(self.copies, -1)[:, 0]
+        starts = row[key[0], "is_init"].reshape(self.copies, -1)[:, 0] | (not follows)
         if self.ring.written:
             slot = (self.ring.written - self.copies) % self.max_size
             last = self.ring.columns[next_key][slot : slot + self.copies].numpy(force=True)
@@ -120,19 +129,27 @@ class TransitionStorage(Storage):
         else:
             self._span_on_host[:] = self.first, self.ring.written
 
-    def steps_ahead(self, rows: Tensor, most: int, same: Sequence[Key] = ()) -> Tensor:
-        """How many of the `most` steps after each row are in its episode and keep `same`."""
-        later = rows.unsqueeze(-1) + self.copies * torch.arange(1, most + 1, device=rows.device)
-        follows = (later < self.span[1]) & ~self._starts(later)
+    def trail(self, rows: Tensor, steps: int) -> Tensor:
+        """Each row and the `steps` after it in time, or before it if negative, stored or not."""
+        stride = self.copies if steps > 0 else -self.copies
+        offsets = stride * torch.arange(abs(steps) + 1, device=rows.device)
+        return self.links.follow(rows, offsets, steps) if self.links else rows[..., None] + offsets
+
+    def steps_ahead(self, trail: Tensor, same: Sequence[Key] = ()) -> Tensor:
+        """How many steps of a trail follow its first row in one episode, and keep `same`."""
+        later = trail[..., 1:]
+        follows = self.holds(later) & ~self._starts(later)
         for key in same:
             column = self.ring.columns[key].flatten(1)
-            kept = column[later % self.max_size] == column[rows.unsqueeze(-1) % self.max_size]
+            kept = column[later % self.max_size] == column[trail[..., :1] % self.max_size]
             follows = follows & kept.all(-1)
         return _leading(follows)
 
-    def steps_behind(self, rows: Tensor, most: int) -> Tensor:
-        earlier = rows.unsqueeze(-1) - self.copies * torch.arange(most, device=rows.device)
-        return _leading((earlier - self.copies >= self.span[0]) & ~self._starts(earlier))
+    def steps_behind(self, trail: Tensor) -> Tensor:
+        return _leading(self.holds(trail[..., 1:]) & ~self._starts(trail[..., :-1]))
+
+    def holds(self, rows: Tensor) -> Tensor:
+        return (self.span[0] <= rows) & (rows < self.span[1])
 
     def _starts(self, rows: Tensor) -> Tensor:
         # Not `done`: a resumed env may have started a new episode without ending the last.
@@ -143,8 +160,9 @@ class TransitionStorage(Storage):
         rows = torch.as_tensor(index, device=self.device)
         slots = last_slots = rows % self.max_size
         if self._n_step > 1:
-            ahead = self.steps_ahead(rows, self._n_step - 1, self._attendances)
-            last_slots = (rows + self.copies * ahead) % self.max_size
+            trail = self.trail(rows, self._n_step - 1)
+            ahead, trail = self.steps_ahead(trail, self._attendances), trail % self.max_size
+            last_slots = trail.gather(-1, ahead.unsqueeze(-1)).squeeze(-1)
         batch = TensorDict(batch_size=rows.shape)
         for key, column in self.ring.columns.items():
             value = column[last_slots if key[1] == "next" else slots]
@@ -153,17 +171,17 @@ class TransitionStorage(Storage):
         if self._n_step > 1:
             for name in self._names:
                 self._sum_rewards(
-                    batch[name], self.ring.columns[name, "next", "reward"], rows, ahead
+                    batch[name], self.ring.columns[name, "next", "reward"], trail, ahead
                 )
         return batch
 
     def _sum_rewards(
-        self, view: TensorDictBase, rewards: Tensor, rows: Tensor, ahead: Tensor
+        self, view: TensorDictBase, rewards: Tensor, slots: Tensor, ahead: Tensor
     ) -> None:
-        total = rewards[rows % self.max_size]
-        ahead = ahead.reshape(*rows.shape, *[1] * (rewards.ndim - 1))
+        total = rewards[slots[..., 0]]
+        ahead = ahead.reshape(*ahead.shape, *[1] * (rewards.ndim - 1))
         for step in range(1, self._n_step):
-            reward = rewards[(rows + step * self.copies) % self.max_size]
+            reward = rewards[slots[..., step]]
             total = total + self._gamma**step * torch.where(step <= ahead, reward, 0)
         view["next", "reward"], view["steps_to_next_obs"] = (
             total,

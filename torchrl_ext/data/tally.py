@@ -14,7 +14,8 @@ from torchrl_ext.models.rivalry import LEARNS, outcomes
 
 class Tally:
     def __init__(self, groups: Sequence[Group]) -> None:
-        self._groups = groups
+        # Not the groups themselves: an actor sends its tally with every rollout.
+        self._groups = [(group.name, group.key(), len(group.agents)) for group in groups]
         self._rewards = [("next", *group.key("reward")) for group in groups]
         self._agents = sum(len(group.agents) or 1 for group in groups)
         self._sums: defaultdict[str, float] = defaultdict(float)
@@ -34,14 +35,19 @@ class Tally:
         sums["episodes"] += int(done.sum())
         sums["episode_length"] += float(arrays["next", "episode_length"][done].sum())
         sums["truncated_share"] += float((~arrays["next", "terminated"][done]).sum())
-        returns = [arrays["next", *group.key("episode_return")][done] for group in groups]
-        for group, own in zip(groups, returns, strict=True):
+        returns = [arrays["next", *key, "episode_return"][done] for _, key, _ in groups]
+        for (name, _, agents), own in zip(groups, returns, strict=True):
             sums["episode_return"] += float(own.sum()) / self._agents
             if len(groups) > 1:
-                sums[f"episode_return/{group.name}"] += float(own.sum()) / len(group.agents)
-        if groups[0].key(*LEARNS) in arrays:
-            learns = [arrays[group.key(*LEARNS)][done] for group in groups]
+                sums[f"episode_return/{name}"] += float(own.sum()) / agents
+        if (*groups[0][1], *LEARNS) in arrays:
+            learns = [arrays[*key, *LEARNS][done] for _, key, _ in groups]
             self._games.update(outcomes(*(np.hstack(each)[..., 0] for each in (learns, returns))))
+
+    def merge(self, other: Tally) -> None:
+        for name, total in other._sums.items():
+            self._sums[name] += total
+        self._games.update(other._games)
 
     def take(self) -> dict[str, float]:
         """Means over the steps taken, and over the episodes ended, since the last call."""
