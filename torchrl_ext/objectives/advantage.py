@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torchrl.modules import set_recurrent_mode
 
 from torchrl_ext.envs.groups import MASK
-from torchrl_ext.models import ValueCritic
+from torchrl_ext.models import StochasticActor, ValueCritic
 from torchrl_ext.models.normalizer import CLIP, RunningMoments
 
 # Rows per call of the critic, which bounds the memory that images take.
@@ -29,12 +29,17 @@ def discounted_sums(values: Tensor, discounts: Tensor) -> Tensor:
 
 
 def _skipping_gaps(
-    view: TensorDictBase, values: Tensor, discount: float
+    view: TensorDictBase, values: Tensor, discount: Tensor | float
 ) -> tuple[Tensor, Tensor | float]:
     """A row that holds no transition of an agent adds nothing to its sums, and takes no time."""
     if (mask := view.get(MASK, None)) is None:
         return values, discount
     return torch.where(mask[..., None], values, 0), torch.where(mask[..., None], discount, 1)
+
+
+def _copies(view: TensorDictBase) -> Tensor | slice:
+    """The copy of the env that each row comes from. Actors' rollouts may arrive in any order."""
+    return view["copy"][:, 0] if "copy" in view else slice(None)
 
 
 class Advantage(nn.Module):
@@ -60,11 +65,16 @@ class Advantage(nn.Module):
         value, next_value = self._values(view)
         reward = view["next", "reward"] if self.returns is None else self._scaled_reward(view)
         error = reward + self.gamma * next_value * ~view["next", "terminated"] - value
+        advantage, correction = self._estimate(view, error)
+        return view.update(
+            {"state_value": value, "advantage": advantage, "value_target": correction + value}
+        )
+
+    def _estimate(self, view: TensorDictBase, error: Tensor) -> tuple[Tensor, Tensor]:
+        """From each step's error: its advantage, and its value's distance from the target."""
         error, discount = _skipping_gaps(view, error, self.gamma * self.lmbda)
         advantage = discounted_sums(error, discount * ~view["next", "done"])
-        return view.update(
-            {"state_value": value, "advantage": advantage, "value_target": advantage + value}
-        )
+        return advantage, advantage
 
     def _values(self, view: TensorDictBase) -> tuple[Tensor, Tensor]:
         following = view["next"].copy()
@@ -72,14 +82,13 @@ class Advantage(nn.Module):
         if network.memory_shape is None:
             return self._stepwise(view), self._stepwise(following)
         key = network.memory_key
-        carried = self._carry("memory", (len(view), 1, *network.memory_shape))
-        first = carried.clone()
+        first = self._recall("memory", view, (1, *network.memory_shape))
         view[key] = first.expand(*view.shape, *network.memory_shape)
         with set_recurrent_mode(True):
             value = self.critic(view)["state_value"]
         after = following[key] = view["next", key]
         view[key] = torch.cat([first, after[:, :-1]], 1)
-        carried.copy_(after[:, -1:])
+        self._carried["memory"][_copies(view)] = after[:, -1:]
         following["is_init"] = torch.zeros_like(view["is_init"])
         return value, self._stepwise(following)
 
@@ -93,21 +102,52 @@ class Advantage(nn.Module):
         reward = view["next", "reward"]
         earned, discount = _skipping_gaps(view, reward.clone(), self.gamma)
         discounts = discount * ~view["is_init"]
-        carried = self._carry("return", reward[:, 0].shape)
-        earned[:, 0] += discounts[:, 0] * carried
+        earned[:, 0] += discounts[:, 0] * self._recall("return", view, reward.shape[2:])
         returns = discounted_sums(earned.flip(1), discounts.flip(1))
-        carried.copy_(returns[:, 0])
+        self._carried["return"][_copies(view)] = returns[:, 0]
         self.returns.update(returns.flip(1), view.get(MASK, None))
         # Clipping would make large rewards equal. The floor is for returns that hardly vary.
         return reward / self.returns.std.maximum(self.returns.mean.abs().float() / CLIP)
 
-    def _carry(self, name: str, shape: tuple[int, ...]) -> Tensor:
+    def _recall(self, name: str, view: TensorDictBase, shape: tuple[int, ...]) -> Tensor:
         if name not in self._carried:
-            self._carried[name] = torch.zeros(shape, device=self._device)
-        return self._carried[name]
+            self._carried[name] = torch.zeros((len(view), *shape), device=self._device)
+        return self._carried[name][_copies(view)].clone()
 
     def get_extra_state(self) -> dict[str, Tensor]:
         return self._carried
 
     def set_extra_state(self, state: dict[str, Tensor]) -> None:
         self._carried = {name: value.to(self._device, copy=True) for name, value in state.items()}
+
+
+class VTrace(Advantage):
+    """Corrects for a rollout that older weights collected (Espeholt et al., 2018).
+
+    TorchRL's `VTrace` gives the same values, but knows of no absent agents, turns or memory.
+    """
+
+    def __init__(
+        self,
+        actor: StochasticActor,
+        critic: ValueCritic,
+        gamma: float,
+        lmbda: float,
+        normalize_returns: bool = False,
+        *,
+        max_rho: float = 1.0,
+        max_c: float = 1.0,
+    ) -> None:
+        super().__init__(critic, gamma, lmbda, normalize_returns)
+        self._distribution, self._max_rho, self._max_c = actor.get_dist, max_rho, max_c
+
+    def _estimate(self, view: TensorDictBase, error: Tensor) -> tuple[Tensor, Tensor]:
+        with set_recurrent_mode(True):
+            log_prob = self._distribution(view.copy()).log_prob(view["action"])
+        ratio = view["ratio"] = (log_prob - view["action_log_prob"]).exp().reshape(error.shape)
+        rho, goes_on = ratio.clamp(max=self._max_rho), ~view["next", "done"]
+        decay = self.gamma * self.lmbda
+        weighted, trace = _skipping_gaps(view, rho * error, decay * ratio.clamp(max=self._max_c))
+        correction = discounted_sums(weighted, trace * goes_on)
+        following = torch.cat([correction[:, 1:], torch.zeros_like(correction[:, :1])], 1)
+        return rho * (error + decay * goes_on * following), correction

@@ -33,6 +33,7 @@ RULES: dict[str, Rule] = {
     "loss.n_step": count(1),
     "loss.max_share": between(0, 1),
     "loss.rescale": FLAG,
+    "vtrace.lmbda": between(0, 1),
     "vtrace.max_rho": POSITIVE,
     "vtrace.max_c": POSITIVE,
     "vdn": FLAG,
