@@ -78,3 +78,7 @@ def episode_columns(lengths: NDArray[np.int64], terminated: NDArray[np.bool_]) -
     flags[DONE][stops - 1] = True
     flags[TERMINATED][stops[terminated] - 1] = True
     return flags
+
+
+def episode_returns(rewards: NDArray[Any], lengths: NDArray[np.int64]) -> NDArray[np.float64]:
+    return np.add.reduceat(rewards[:, 0], np.cumsum(lengths) - lengths, dtype=np.float64)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from torchrl_ext.datasets.array_files import Roles, StoredArray, opened
 from torchrl_ext.datasets.columns import REWARD_SPACE, Converter, Room, blocks, clip_actions
-from torchrl_ext.datasets.dataset import REWARD, Dataset, episode_columns
+from torchrl_ext.datasets.dataset import REWARD, Dataset, episode_columns, episode_returns
 from torchrl_ext.datasets.endings import Flags, find_endings, lengths_of, marks_of
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.spaces import Arrays, Key, Leaf
@@ -64,7 +64,7 @@ def read_flat(
             after = jumps = None
     last, terminal = find_endings(name, marks, rows, jumps, time_limit, ends)
     lengths = lengths_of(last)
-    returns = np.add.reduceat(taken[REWARD][:, 0], np.cumsum(lengths) - lengths, dtype=np.float64)
+    returns = episode_returns(taken[REWARD], lengths)
     terminated = terminal[last]
     if after is None:
         kept, here, following = _pairs(name, roles, last, terminal)

@@ -64,7 +64,7 @@ def write_dataset(
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
             (partial := Path(scratch, "dataset")).mkdir()
             storage = MinariStorage.new(
-                partial / "data",
+                partial.absolute() / "data",  # Minari miscounts the size of a relative one.
                 group.observation_space,
                 group.action_space,
                 _spec(env),

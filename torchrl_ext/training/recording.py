@@ -63,7 +63,7 @@ def record(
         raise UsageError(f"episodes must be at least {len(shares)}, one per policy and noise.")
     cfg = _config([*listed, *([expert] if expert else [])], overrides)
     registry.import_modules(cfg.imports)
-    recorder = _Recorder(cfg, which)
+    recorder = Recorder(cfg, which)
     for policy in listed:  # A bad one must not cost the time of those before it.
         recorder.agent_of(policy)
     reference = None
@@ -150,7 +150,9 @@ class _Tape(Episodes):
         steps.clear()
 
 
-class _Recorder:
+class Recorder:
+    """Plays in the env of `cfg`. Each `part` of a dataset has random streams of its own."""
+
     def __init__(self, cfg: Any, which: checkpoints.Which) -> None:
         self._seed, self._which = cfg.seed, which
         self.env_settings = EnvMaker(cfg.env).config
