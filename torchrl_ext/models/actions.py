@@ -10,10 +10,12 @@ import torch
 from gymnasium.spaces import Box
 from tensordict import TensorDictBase
 from torch import Tensor, nn
+from torch.distributions import Normal
 
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.spaces import Key, array_dtype, choice_sizes, choices, shape_of
 from torchrl_ext.errors import UsageError
+from torchrl_ext.models.distributions import ActionDistribution
 
 # Envs write bounds like float32's largest value to mean that there is none.
 _NO_BOUND = 1e15
@@ -98,6 +100,17 @@ class ActionLayout(nn.Module):
             return scores.unflatten(-1, (len(self.sizes), -1))
         padded = scores.index_select(-1, self.slots).unflatten(-1, (len(self.sizes), -1))
         return torch.where(self.is_real, padded, 2 * ILLEGAL_LOGIT)
+
+    def distribution(
+        self, outputs: Tensor, std: Tensor | float, mask: Tensor | None
+    ) -> ActionDistribution:
+        """From `outputs` that begin with the choices' scores and then the values' means."""
+        logits = self.per_choice(outputs[..., : self.logits], mask) if self.sizes else None
+        if not self.continuous:
+            return ActionDistribution(logits, None)
+        means = outputs[..., self.logits : self.logits + self.continuous]
+        std = std if isinstance(std, Tensor) else torch.full_like(means, std)
+        return ActionDistribution(logits, Normal(means, std, validate_args=False))
 
     def uniform(self, like: Tensor, mask: Tensor | None) -> Tensor:
         """Legal actions drawn uniformly, in the shape and dtype of `like`."""

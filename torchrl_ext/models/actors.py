@@ -11,7 +11,6 @@ import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
-from torch.distributions import Normal
 from torchrl.envs import ExplorationType, exploration_type
 from torchrl.modules import TanhNormal
 
@@ -34,6 +33,8 @@ class Actor(TensorDictModuleBase):
     out_keys: list[str] = ["action"]  # noqa: RUF012  (TensorDictModuleBase wants a list)
     recorded: ClassVar[tuple[str, ...]] = ("action",)
     """The outputs that a rollout keeps for the loss."""
+    also_reads: ClassVar[tuple[str, ...]] = ()
+    """What it needs of the env when it acts, beyond observations and masks."""
     _kinds: ClassVar[dict[str, type[Actor]]] = {}
 
     def __init__(self, group: Group, model: Mapping[str, Any], **options: Any) -> None:
@@ -115,14 +116,8 @@ class StochasticActor(_ProbabilisticActor):
         self.to(group.device)
 
     def get_dist(self, view: TensorDictBase) -> ActionDistribution:
-        outputs, logits, normal = self.network(view), None, None
-        if self.actions.sizes:
-            scores = outputs[..., : self.actions.logits]
-            logits = self.actions.per_choice(scores, view.get("action_mask", None))
-        if self.actions.continuous:
-            loc = outputs[..., self.actions.logits :]
-            normal = Normal(loc, self.log_std.exp(), validate_args=False)
-        return ActionDistribution(logits, normal)
+        std = self.log_std.exp() if self.actions.continuous else 1.0
+        return self.actions.distribution(self.network(view), std, view.get("action_mask", None))
 
     def forward(self, view: TensorDictBase) -> TensorDictBase:
         distribution = self.get_dist(view)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,7 +12,8 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
 from torchrl_ext.envs import Group
-from torchrl_ext.envs.spaces import Key
+from torchrl_ext.envs.spaces import Key, as_key
+from torchrl_ext.errors import UsageError
 from torchrl_ext.models.actors import Actor
 from torchrl_ext.models.layers import module_list
 from torchrl_ext.models.normalizer import ObservationNormalizer
@@ -27,6 +29,16 @@ class Controller(TensorDictModuleBase):
     @property
     def device(self) -> torch.device:
         return self.groups[0].device
+
+    def ask_for(self, target_return: float) -> None:
+        """Set the return that its actors aim at."""
+        targets = [b for name, b in self.named_buffers() if name.endswith(".target_return")]
+        if not targets:
+            raise UsageError("Only a Decision Transformer can be asked for a return.")
+        if not math.isfinite(target_return):
+            raise UsageError(f"target_return must be a number, not {target_return}.")
+        for target in targets:
+            target.fill_(target_return)
 
 
 class Policy(Controller):
@@ -55,6 +67,7 @@ class Policy(Controller):
         self.in_keys = [group.key(*key) for group in self.groups for key in group.observed_keys]
         if self.memory_shapes:
             self.in_keys += [*self.memory_shapes, ("is_init",)]
+        self.in_keys += [a.group.key(name) for a in self.actors for name in a.also_reads]
         self.action_keys = [group.key(*key) for group in self.groups for key in group.actions]
         self.out_keys = [
             *self.action_keys,
@@ -78,7 +91,7 @@ class Policy(Controller):
         for actor in self.actors:
             group = actor.group
             view = TensorDict(batch_size=tensordict.batch_size)
-            for key in group.observed_keys:
+            for key in (*group.observed_keys, *map(as_key, actor.also_reads)):
                 view.set(key, tensordict.get(group.key(*key)))
             if actor.memory_shape:
                 view.set("memory", tensordict.get(group.key("memory")))

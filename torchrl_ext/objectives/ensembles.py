@@ -26,7 +26,8 @@ def with_critics(
     # Torch cannot vectorise its recurrent layers over an ensemble.
     loops = any(isinstance(layer, nn.RNNBase | nn.RNNCellBase) for layer in first.modules())
     given = list(critics) if len(critics) > 1 else first
-    loss: Any = kind(actor, given, num_qvalue_nets=len(critics), deactivate_vmap=loops, **options)
+    loss: Any = kind(actor, given, num_qvalue_nets=len(critics), **options)
+    loss.deactivate_vmap = loops  # Not every loss takes it as an argument.
     loss.set_vmap_randomness("different")  # each critic's own dropout and noise
     if len(critics) == 1:
         weights = TensorDict.from_module(first)
