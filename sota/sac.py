@@ -37,7 +37,7 @@ def soft_learner(
     loss: LossModule,
     qvalue_loss: Callable[[TensorDictBase], tuple[Tensor, dict[str, Tensor]]],
     cfg: DictConfig,
-    *,
+    *also: Tensor,
     tau: float | None,
     target_entropy: Callable[[TensorDictBase], Tensor] | None = None,
 ) -> Learner:
@@ -48,7 +48,8 @@ def soft_learner(
         """The error against r + γ (min Q'(s', a') − α log π(a' | s'))."""
         with running_statistics(actor):
             value, details = qvalue_loss(batch)
-        return {"loss_qvalue": value, "td_error": details["td_error"]}
+        kept = {k: v for k, v in details.items() if k == "td_error" or k.startswith("loss")}
+        return {"loss_qvalue": value, **kept}
 
     def actor_loss(batch: TensorDictBase) -> dict[str, Tensor]:
         """α log π(a | s) − min Q(s, a), while α steers the entropy towards its target."""
@@ -66,7 +67,7 @@ def soft_learner(
     return Learner(
         actor,
         loss,
-        Descent(critic_loss, loss.qvalue_network_params, optim=cfg.optim, name="critic"),
+        Descent(critic_loss, loss.qvalue_network_params, *also, optim=cfg.optim, name="critic"),
         Descent(actor_loss, actor, loss.log_alpha, optim=cfg.optim, every=cfg.policy_delay),
         *([Every(1, SoftUpdate(loss, tau=tau).step)] if tau else []),
     )

@@ -9,6 +9,7 @@ from torchrl_ext.models.actors import (
     StochasticActor,
 )
 from torchrl_ext.models.critics import DiscreteQCritic, QCritic, ValueCritic
+from torchrl_ext.models.decision_transformer import DecisionTransformer
 from torchrl_ext.models.layers import running_statistics
 from torchrl_ext.models.mixers import Mixer
 from torchrl_ext.models.network import Network
@@ -19,6 +20,7 @@ __all__ = [
     "ActionLayout",
     "Actor",
     "Controller",
+    "DecisionTransformer",
     "DeterministicActor",
     "DiscreteQCritic",
     "Mixer",

@@ -31,8 +31,6 @@ class ActionLayout(nn.Module):
 
     slots: Tensor
     is_real: Tensor
-    choice_of: Tensor
-    value_of: Tensor
     low: Tensor
     high: Tensor
     center: Tensor
@@ -63,8 +61,6 @@ class ActionLayout(nn.Module):
         buffers = {
             "slots": (sizes.cumsum(0) - sizes + values.minimum(sizes - 1)).flatten(),
             "is_real": values < sizes,
-            "choice_of": (values < sizes).nonzero()[:, 0],
-            "value_of": (values < sizes).nonzero()[:, 1],
             "low": low.float(),
             "high": high.float(),
             "center": torch.where(bounded & scale, (low + high) / 2, 0).float(),
@@ -153,8 +149,11 @@ class ActionLayout(nn.Module):
 
     def features(self, action: Tensor) -> Tensor:
         """`[..., logits + continuous]`: the action as a network's input, with choices one-hot."""
-        chosen = action[..., : len(self.sizes)].index_select(-1, self.choice_of) == self.value_of
-        return torch.cat([chosen.float(), action[..., len(self.sizes) :].float()], -1)
+        chosen = [
+            (action[..., index, None] == torch.arange(size, device=action.device)).float()
+            for index, size in enumerate(self.sizes)
+        ]
+        return torch.cat([*chosen, action[..., len(self.sizes) :].float()], -1)
 
 
 def _unserved(group: Group, needed: str) -> UsageError:

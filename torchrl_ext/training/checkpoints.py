@@ -112,7 +112,7 @@ class Checkpoints:
     def _refill(self, rings: Mapping[str, Ring], segments: Segments) -> None:
         for name, ring in rings.items():
             ring.written = 0
-            for first, end in segments[name]:
+            for first, end in segments.get(name, ()):
                 ring.written = first
                 ring.append(read(self._file(name, first, end)))
 

@@ -22,6 +22,7 @@ from torchrl_ext.models.rivalry import LEARNS, OUTCOMES, Rivalry, outcomes
 from torchrl_ext.seeding import RandomStream, derive_seed
 
 _CAP_WITHOUT_TIME_LIMIT = 10_000
+_NORMALIZED = "eval_normalized_score"
 
 
 class Evaluator:
@@ -48,6 +49,11 @@ class Evaluator:
         details = [f"return/{group.name}" for group in policy.groups if group.agents]
         names = ["return", "return_std", "length", *(OUTCOMES if against_random else details)]
         self.metric_names = [f"eval_{name}" for name in names]
+        self._references = config.get("reference_returns")
+        if self._references:
+            self.metric_names.append(_NORMALIZED)
+        if config.get("target_return") is not None:
+            policy.ask_for(config["target_return"])
         self._observed = [group.key(*key) for group in policy.groups for key in group.observations]
         self._env: EnvBase | None = None
         self._capped_by_default = False
@@ -95,7 +101,11 @@ class Evaluator:
         if learned:
             details = [n / len(learned) for n in outcomes(np.array(learned), by_agent).values()]
         values = [by_episode.mean(), by_episode.std(), np.mean(lengths), *details]
-        return dict(zip(self.metric_names, map(float, values), strict=False))
+        figures = dict(zip(self.metric_names, map(float, values), strict=False))
+        if self._references:
+            random, expert = self._references
+            figures[_NORMALIZED] = 100 * (figures["eval_return"] - random) / (expert - random)
+        return figures
 
     def _refuse_non_finite(self, now: Arrays) -> None:
         for key in self._observed:

@@ -36,7 +36,7 @@ Diagnosis = Callable[[], Mapping[str, float]]
 
 
 class Loop:
-    """Holds the folder from its start until `cleanup` closes."""
+    """Holds the folder from its start until `cleanup` closes. Without an env it only logs."""
 
     def __init__(
         self,
@@ -45,8 +45,8 @@ class Loop:
         compiler: Compiler,
         source: Source,
         update: Update,
-        env: EnvBase,
-        evaluator: Evaluator,
+        env: EnvBase | None,
+        evaluator: Evaluator | None,
         cleanup: contextlib.ExitStack,
         on_evaluation: OnEvaluation | None,
         diagnoses: Sequence[Diagnosis],
@@ -114,10 +114,11 @@ class Loop:
         if not self.evaluation:
             self._evaluate()
             self._save()
-            if not self.evaluation:
+            if self._owes_evaluation:
                 self._obey_stop()
         self.reporter.draw_curve()
         figures = {
+            "eval_return": None,
             **self.evaluation,
             "frames": self.frames,
             "seconds": self.reporter.seconds,
@@ -137,10 +138,11 @@ class Loop:
 
     def _evaluate(self) -> None:
         self.update.refuse_non_finite(self.frames, weights_too=True)
-        transforms = self.source.transform_state()
-        self.evaluation = self.evaluator(transforms, lambda: self.stop.requested)
-        self._owes_evaluation = not self.evaluation
-        for diagnose in self._diagnoses if self.evaluation else ():
+        if self.evaluator is not None:
+            transforms = self.source.transform_state()
+            self.evaluation = self.evaluator(transforms, lambda: self.stop.requested)
+            self._owes_evaluation = not self.evaluation
+        for diagnose in () if self._owes_evaluation else self._diagnoses:
             self.evaluation |= diagnose()
         score = self.evaluation.get(self.cfg.eval.metric)
         if score is not None and (self.best is None or score >= self.best["score"]):
@@ -200,7 +202,8 @@ class Loop:
             self.source.policy.load_state_dict(state["agent"]["weights"])
         except RuntimeError as error:
             raise UsageError(f"The model has changed since {self.dir} was saved. {error}") from None
-        load_transform_state(self.env, state["agent"]["transform_state"])
+        if self.env is not None:
+            load_transform_state(self.env, state["agent"]["transform_state"])
         self.update.load_state_dict(state["update"])
         self.source.load_state_dict(state["source"])
         if state["compile"]["setting"] == self.cfg.compile:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 import torch
 from omegaconf import DictConfig
+from torchrl.envs import EnvBase
 
 from torchrl_ext import registry
 from torchrl_ext.config.groups import for_group
 from torchrl_ext.data import Collection, Replay, Source
+from torchrl_ext.data.offline import Offline, OfflineThenOnline
 from torchrl_ext.data.self_play import SelfPlay
+from torchrl_ext.datasets import Dataset
 from torchrl_ext.envs import EnvMaker, Group, groups_of
+from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.errors import UsageError, notify, unknown
 from torchrl_ext.graph import Compiler
 from torchrl_ext.models import Policy
@@ -22,6 +27,7 @@ from torchrl_ext.training import folder, hardware
 from torchrl_ext.training.checkpoints import Checkpoints
 from torchrl_ext.training.evaluation import Evaluator
 from torchrl_ext.training.loop import Diagnosis, Loop, OnEvaluation
+from torchrl_ext.training.own_dataset import refuse_misfit, with_dataset
 from torchrl_ext.training.result import Result
 from torchrl_ext.training.rlgym_import import find_policy, import_policy
 from torchrl_ext.training.transfer import players_of, start_from
@@ -31,7 +37,12 @@ Built = TypeVar("Built")
 
 
 class Run:
-    """The env's `groups`, a `compiler`, and the loop that a recipe hands its parts to."""
+    """The env's `groups`, a `compiler`, and the loop that a recipe hands its parts to.
+
+    A config with a `dataset` section gives it a `dataset`, and lets it do without an `env`.
+    """
+
+    dataset: Dataset
 
     def __init__(
         self,
@@ -39,6 +50,9 @@ class Run:
         cleanup: contextlib.ExitStack,
         on_evaluation: OnEvaluation | None = None,
     ) -> None:
+        if "dataset" in cfg:
+            folder.choose_folder(cfg)  # A taken one must not cost the time of loading.
+            cfg, self.dataset = with_dataset(cfg)
         self.cfg, self._cleanup, self._on_evaluation = cfg, cleanup, on_evaluation
         self.dir = folder.choose_folder(cfg)
         self.device = hardware.choose_device(cfg.device)
@@ -47,21 +61,32 @@ class Run:
         registry.import_modules(cfg.imports)
         seed_everything(cfg.seed)
 
+        self.env: EnvBase | None = None
+        self._loop: Loop | None = None
+        if "dataset" in cfg and cfg.env.id is None:
+            self.groups = [replace(self.dataset.group, device=self.device)]
+            return
+        self.groups = self._open_env()
+        if "dataset" in cfg:
+            refuse_misfit(self.dataset, self.groups, cfg.env.id)
+
+    def _open_env(self) -> list[Group]:
+        cfg = self.cfg
         saved = Checkpoints(self.dir).latest() if cfg.resume and cfg.groups else None
         players = players_of(cfg, saved["agent"]["frozen"] if saved else {})
         self._make_env = EnvMaker(cfg.env, players)
         self.env = self._make_env(derive_seed(cfg.seed, "env"))
-        cleanup.callback(self.env.close, raise_if_closed=False)
+        self._cleanup.callback(self.env.close, raise_if_closed=False)
         if self.env.batch_size[0] != cfg.env.num_envs:
             raise UsageError(
                 f"This env comes in batches of its own: set env.num_envs={self.env.batch_size[0]}, "
                 "or give its factory a num_envs argument."
             )
-        self.groups = groups_of(self.env, self.device)
-        names = [*players, *(group.name for group in self.groups)]
+        groups = groups_of(self.env, self.device)
+        names = [*players, *(group.name for group in groups)]
         for name in cfg.groups.keys() - set(names):
             raise unknown("group", name, names)
-        self._loop: Loop | None = None
+        return groups
 
     def each_group(self, build: Callable[[Group, DictConfig], Built]) -> list[Built]:
         """`build(group, cfg)` for each group that learns, with that group's own settings."""
@@ -69,6 +94,8 @@ class Run:
 
     def collect(self, policy: Policy, steps: int) -> Collection:
         """Rounds of `steps` steps of each copy of the env, through the configured collector."""
+        if self.env is None:
+            raise UsageError("This run has to act in an env, and has none. Name one with env.id=.")
         rivals = self.cfg.self_play
         collection = Collection(
             self.env,
@@ -99,6 +126,22 @@ class Run:
             folder=self.dir,
         )
 
+    def offline(self, learners: Iterable[Learner], more_columns: Arrays | None = None) -> Source:
+        """Minibatches of the dataset, and from frame `online.after` on, of replay as well."""
+        cfg, length = self.cfg, self.cfg.model.sequence_length
+        policy = Policy([learner.actor for learner in learners], cfg.normalize.observations)
+        offline = Offline(
+            policy,
+            self.dataset.columns | (more_columns or {}),
+            self.dataset.fingerprint,
+            batch_size=cfg.batch_size,
+            sequence_length=length,
+            burn_in=length // 4 if cfg.model.memory else 0,
+        )
+        if "online" not in cfg or cfg.online.after is None:
+            return offline
+        return OfflineThenOnline(offline, self.collect(policy, 1), cfg.online, cfg.frames)
+
     def fit(self, source: Source, update: Update, *diagnoses: Diagnosis) -> None:
         """Update on every minibatch of every round."""
         for _ in self.rounds(source, update, *diagnoses):
@@ -112,11 +155,7 @@ class Run:
         The figures that the `diagnoses` return join each evaluation's.
         """
         cfg, policy = self.cfg, source.policy
-        seed, plays_itself = derive_seed(cfg.seed, "evaluation"), bool(cfg.self_play.pool)
-        evaluator = Evaluator(self._make_env, policy, cfg.eval, seed, self.compiler, plays_itself)
-        self._cleanup.callback(evaluator.close)
-        if cfg.eval.metric not in evaluator.metric_names:
-            raise unknown("eval.metric", cfg.eval.metric, evaluator.metric_names)
+        evaluator = None if self.env is None else self._evaluator(policy)
         if cfg.start_from and not (cfg.resume and Checkpoints(self.dir).paths()):
             if foreign := find_policy(cfg.start_from):
                 import_policy(foreign, policy, update.learners, cfg.env.transforms)
@@ -137,6 +176,15 @@ class Run:
             diagnoses,
         )
         return iter(self._loop)
+
+    def _evaluator(self, policy: Policy) -> Evaluator:
+        cfg = self.cfg
+        seed, plays_itself = derive_seed(cfg.seed, "evaluation"), bool(cfg.self_play.pool)
+        evaluator = Evaluator(self._make_env, policy, cfg.eval, seed, self.compiler, plays_itself)
+        self._cleanup.callback(evaluator.close)
+        if cfg.eval.metric not in evaluator.metric_names:
+            raise unknown("eval.metric", cfg.eval.metric, evaluator.metric_names)
+        return evaluator
 
     def _plan(self, source: Source, update: Update) -> None:
         cfg = self.cfg
@@ -162,7 +210,7 @@ class Run:
     ) -> Result:
         with contextlib.ExitStack() as cleanup:
             run = cls(cfg, cleanup, on_evaluation)
-            recipe(cfg, run)
+            recipe(run.cfg, run)
             if run._loop is None:
                 raise UsageError("The recipe must call run.fit or loop over run.rounds.")
             return run._loop.finish()

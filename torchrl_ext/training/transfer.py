@@ -112,10 +112,11 @@ def _load_actors(policy: Policy, actors: Sequence[Actor], agent: Saved) -> None:
 
 
 def _load_critics(learner: Learner, saved: Saved) -> None:
+    # Beside critics of actions, this is one of states. Alone, it is a Q-learner's actor.
+    has_state_value = hasattr(learner.loss, "qvalue_network")
     for name, critic in learner.loss.named_children():
-        if name in _CRITICS and not _load_if_fitting(
-            critic, _under(saved.get("loss", {}), f"{name}.")
-        ):
+        is_critic = name in _CRITICS or (name == "value_network_params" and has_state_value)
+        if is_critic and not _load_if_fitting(critic, _under(saved.get("loss", {}), f"{name}.")):
             notify(f"start_from has no critic that fits {learner.actor.group.name}, so it is new.")
 
 

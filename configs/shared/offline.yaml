@@ -1,0 +1,14 @@
+# @package _global_
+defaults:
+  - /base
+  - dataset
+  - _self_
+
+frames: 10_000
+batch_size: 256
+env:
+  num_envs: 10  # so that an evaluation's episodes run side by side
+normalize:
+  observations: true
+optim:
+  lr: 1e-3
