@@ -18,13 +18,17 @@ from torchrl_ext.objectives import Advantage, ClipPPOLoss
 from torchrl_ext.training import Descent, Learner, Run, Scheduled, Update
 
 
-def ppo(group: Group, cfg: DictConfig) -> tuple[Learner, Advantage]:
+def actor_and_critic(group: Group, cfg: DictConfig) -> tuple[StochasticActor, ValueCritic]:
     if cfg.model.dropout or cfg.model.noisy or cfg.model.norm == "batch":
         raise UsageError(
             "model.dropout, model.noisy and model.norm=batch need an off-policy recipe."
         )
     actor = StochasticActor(group, cfg.model, **cfg.actor)
-    critic = ValueCritic(group, cfg.model, **cfg.critic)
+    return actor, ValueCritic(group, cfg.model, **cfg.critic)
+
+
+def ppo(group: Group, cfg: DictConfig) -> tuple[Learner, Advantage]:
+    actor, critic = actor_and_critic(group, cfg)
     loss = ClipPPOLoss(actor, critic, **cfg.loss)
     learner = Learner(
         actor,

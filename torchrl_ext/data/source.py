@@ -78,7 +78,7 @@ class Collecting(Source):
         return self.collection.frames
 
     def take_metrics(self) -> dict[str, float]:
-        return self.collection.tally.take()
+        return self.collection.take_metrics()
 
     def transform_state(self) -> dict[str, Tensor]:
         return self.collection.transform_state()

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
+from tensordict.utils import expand_as_right
 from torch import Tensor, nn
 from torchrl.envs import ExplorationType, exploration_type
 from torchrl.modules import TanhNormal
@@ -35,6 +36,8 @@ class Actor(TensorDictModuleBase):
     """The outputs that a rollout keeps for the loss."""
     also_reads: ClassVar[tuple[str, ...]] = ()
     """What it needs of the env when it acts, beyond observations and masks."""
+    ranks = (0.0, 1.0)
+    """Where the first and last of the copies that it acts for stand among all of the run's."""
     _kinds: ClassVar[dict[str, type[Actor]]] = {}
 
     def __init__(self, group: Group, model: Mapping[str, Any], **options: Any) -> None:
@@ -169,7 +172,8 @@ class DeterministicActor(Actor):
 class QActor(Actor):
     """The legal action of the highest value. Exploring takes a uniform one with chance `epsilon`.
 
-    With `atoms` above one, a value is the mean of a distribution from `v_min` to `v_max`.
+    With `atoms` above one, a value is the mean of a distribution from `v_min` to `v_max`. From
+    the first copy of the env to the last, `epsilon`'s power rises from 1 by `epsilon_spread`.
     """
 
     out_keys: list[str] = ["action", "action_value", "chosen_action_value"]  # noqa: RUF012
@@ -184,11 +188,13 @@ class QActor(Actor):
         atoms: int = 1,
         v_min: float = -10.0,
         v_max: float = 10.0,
+        epsilon_spread: float = 0.0,
     ) -> None:
         super().__init__(group, model, dueling=dueling, atoms=atoms, v_min=v_min, v_max=v_max)
         if v_min >= v_max:
             raise UsageError(f"actor.v_min={v_min} must be below actor.v_max={v_max}.")
         self.actions, self.dueling, self.atoms = ActionLayout.one_choice(group), dueling, atoms
+        self._epsilon_spread = epsilon_spread
         outputs = self.actions.logits * atoms
         self.network = Network(group, model, (atoms, outputs) if dueling else outputs)
         self.register_buffer("epsilon", torch.zeros(()), persistent=False)
@@ -217,5 +223,9 @@ class QActor(Actor):
         best, action = values.max(-1, keepdim=True)
         if self.is_exploring:
             uniform = self.actions.uniform(action, view.get("action_mask", None))
-            action = torch.where(torch.rand_like(best) < self.epsilon, uniform, action)
+            epsilon = self.epsilon
+            if self._epsilon_spread:
+                ranks = torch.linspace(*self.ranks, len(best), device=best.device)
+                epsilon = epsilon ** (1 + self._epsilon_spread * expand_as_right(ranks, best))
+            action = torch.where(torch.rand_like(best) < epsilon, uniform, action)
         return view.update({"action": action, "action_value": values, "chosen_action_value": best})

@@ -17,6 +17,7 @@ from torchrl_ext.config.folders import resume_hint
 from torchrl_ext.config.keys import is_schedule, settings
 from torchrl_ext.config.resume import saved_config
 from torchrl_ext.data import Source
+from torchrl_ext.data.collection import RoundAbandonedError
 from torchrl_ext.envs.transforms import load_transform_state
 from torchrl_ext.errors import Interrupted, UsageError, notify
 from torchrl_ext.graph import Compiler
@@ -95,7 +96,10 @@ class Loop:
             self._evaluate()
         while (before := self.frames) < total:
             self.update.set_progress(before / total)
-            self.source.advance()
+            try:
+                self.source.advance()
+            except RoundAbandonedError:
+                self._obey_stop()
             self.evaluation = {}
             yield self.frames
             self.update.refuse_non_finite(self.frames)

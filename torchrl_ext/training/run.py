@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from torchrl_ext.data import Collection, Replay, Source
 from torchrl_ext.data.offline import Offline, OfflineThenOnline
 from torchrl_ext.data.self_play import SelfPlay
 from torchrl_ext.datasets import Dataset
+from torchrl_ext.distributed.actor_collection import ActorCollection
 from torchrl_ext.envs import EnvMaker, Group, groups_of
 from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.errors import UsageError, notify, unknown
@@ -97,7 +99,15 @@ class Run:
         if self.env is None:
             raise UsageError("This run has to act in an env, and has none. Name one with env.id=.")
         rivals = self.cfg.self_play
-        collection = Collection(
+        kind: Callable[..., Collection] = Collection
+        if self.cfg.collector.name in ("actors", "ray"):
+            kind = functools.partial(
+                ActorCollection,
+                ray=self.cfg.ray,
+                imports=self.cfg.imports,
+                must_stop=lambda: bool(self._loop and self._loop.stop.requested),
+            )
+        collection = kind(
             self.env,
             self._make_env,
             policy,
@@ -110,7 +120,7 @@ class Run:
         self._cleanup.callback(collection.close)
         return collection
 
-    def replay(self, learners: Iterable[Learner]) -> Replay:
+    def replay(self, learners: Sequence[Learner]) -> Replay:
         """Replay for the learners' actors, from the keys that all off-policy recipes share."""
         cfg = self.cfg
         policy = Policy([learner.actor for learner in learners], cfg.normalize.observations)
@@ -124,9 +134,10 @@ class Run:
             sequence_length=cfg.model.sequence_length,
             total_frames=cfg.frames,
             folder=self.dir,
+            losses=[learner.loss for learner in learners],
         )
 
-    def offline(self, learners: Iterable[Learner], more_columns: Arrays | None = None) -> Source:
+    def offline(self, learners: Sequence[Learner], more_columns: Arrays | None = None) -> Source:
         """Minibatches of the dataset, and from frame `online.after` on, of replay as well."""
         cfg, length = self.cfg, self.cfg.model.sequence_length
         policy = Policy([learner.actor for learner in learners], cfg.normalize.observations)
