@@ -1,0 +1,17 @@
+# Offline conservative Q-learning, for a discrete action.
+defaults:
+  - shared/then_online
+  - _self_
+  - env: gym
+  - model: mlp
+  - preset: null
+  - script: discrete_cql
+
+dataset:
+  default_env: CartPole-v1
+epsilon: 0.05  # once it is online
+actor:
+  dueling: false
+loss:
+  min_q_weight: 1.0
+  loss_function: l2

@@ -1,0 +1,17 @@
+# Offline TD3 with a cloning term, for bounded continuous actions.
+defaults:
+  - shared/offline
+  - shared/own_critic
+  - _self_
+  - env: gym
+  - model: mlp
+  - preset: null
+  - script: td3_bc
+
+tau: 0.02
+num_critics: 2
+policy_delay: 2
+loss:
+  alpha: 2.5
+  policy_noise: 0.2
+  noise_clip: 0.5
