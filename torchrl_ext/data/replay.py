@@ -53,6 +53,8 @@ class Replay(Collecting):
         self.warmup_frames, self.updates_per_frame = warmup_frames, updates_per_frame
         self._warming_up, self._is_warm = self.policy.allow_warm_up(), False
         self._steps: Arrays = {}
+        # Without it, sequences start from zeros.
+        self._unkept = None if config.get("keep_memory", True) else ("memory",)
         self._normalize = collection.graph(self._update_normalizers, "normalizer")
 
         length = sequence_length if self.policy.memory_shapes or config["sequences"] else None
@@ -100,7 +102,7 @@ class Replay(Collecting):
             self._warming_up.fill_(False)
         views = self.collection.collect()
         if not self._steps:
-            self._steps = by_time(views)
+            self._steps = {k: a for k, a in by_time(views).items() if k[1:] != self._unkept}
             self._refuse_too_large()
         priorities = self.collection.priorities
         if self.collection.is_ordered:
