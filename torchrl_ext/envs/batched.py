@@ -99,6 +99,8 @@ class BatchedEnv(EnvBase):
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:
             self.simulator.seed(seed)
+            if self.episodes.scenarios:
+                self.episodes.scenarios.seed(seed)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         if not self.is_closed:

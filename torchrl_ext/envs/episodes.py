@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from torchrl_ext.envs.scenarios import Scenarios
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.errors import UsageError
 
 DONE, TERMINATED, TRUNCATED = ("done",), ("terminated",), ("truncated",)
 IS_INIT, LENGTH = ("is_init",), ("episode_length",)
-LIVES, LIFE_LOST = ("lives",), ("life_lost",)
+LIVES, LIFE_LOST, SUCCESS = ("lives",), ("life_lost",), ("success",)
 # Under a group whose agents may be inactive. TorchRL would reset an env on a nested `done`.
 ACTIVE, AGENT_DONE, AGENT_TERMINATED = "active", "agent_done", "agent_terminated"
 
@@ -24,6 +25,7 @@ class Episodes:
     """
 
     ends_on_life_loss = False
+    scenarios: Scenarios | None = None
 
     def __init__(
         self, simulator: Simulator, max_steps: int | None = None, clip_rewards: bool = False
@@ -42,6 +44,8 @@ class Episodes:
         """What all copies show once `copies` (by default, all) have started new episodes."""
         if copies is None or not self.now:
             copies = np.arange(self.simulator.copies)
+        if self.scenarios and any(values := self.scenarios.begin(copies)):
+            self.simulator.set_scenario(copies, values)
         fresh = self.simulator.reset(copies)
         for key, total in self._returns.items():
             total[copies] = 0
@@ -72,8 +76,22 @@ class Episodes:
             after[key] = total.astype(np.float32)
             if self._clips:
                 after[self._rewards[key]] = np.sign(after[self._rewards[key]])
+        reported = after.pop(SUCCESS, None)
+        if self.scenarios and self.scenarios.lessons and after[DONE].any():
+            succeeded = self._succeeded(self.scenarios.criterion, after, reported)
+            self.scenarios.end(after[DONE].nonzero()[0], succeeded[:, 0])
         self.now = after
         return after
+
+    def _succeeded(self, criterion: str | float, after: Arrays, reported: Any) -> Any:
+        if criterion == "reported":
+            if reported is None:
+                raise unreported_success()
+            return reported
+        if isinstance(criterion, str):
+            return after[TERMINATED] == (criterion == "terminated")
+        returns = [total.reshape(len(total), -1) for total in self._returns.values()]
+        return np.hstack(returns).mean(1, keepdims=True) >= criterion
 
     def step_and_reset(self, actions: Arrays) -> tuple[Arrays, Arrays]:
         """The step's outcome, and what the next step starts from."""
@@ -85,12 +103,22 @@ class Episodes:
         state = self.simulator.state_dict()
         if state is None:
             return None
-        return {"simulator": state, "now": self.now, "returns": self._returns}
+        drawn = {"scenarios": self.scenarios.state_dict()} if self.scenarios else {}
+        return {"simulator": state, "now": self.now, "returns": self._returns, **drawn}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.simulator.load_state_dict(state["simulator"])
         self.now = state["now"]
         self._returns = {key: total.copy() for key, total in state["returns"].items()}
+        if self.scenarios:
+            self.scenarios.load_state_dict(state["scenarios"])
+
+
+def unreported_success() -> UsageError:
+    return UsageError(
+        "The curriculum cannot tell a success: the env ended an episode without "
+        "info['is_success']. Set env.curriculum.success to terminated, truncated or a return."
+    )
 
 
 class Lives(Episodes):

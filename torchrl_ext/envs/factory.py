@@ -17,6 +17,7 @@ from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.gym import GymSimulator
 from torchrl_ext.envs.players import Player, WithPlayers
 from torchrl_ext.envs.rlgym import RLGymSimulator
+from torchrl_ext.envs.scenarios import Scenarios
 from torchrl_ext.envs.simulator import Simulator
 from torchrl_ext.envs.torchrl import TorchRLSimulator
 from torchrl_ext.envs.transforms import with_transforms
@@ -37,6 +38,8 @@ _DEFAULTS: dict[str, Any] = {
     "groups": {},
     "state": False,
     "continuous_actions": None,
+    "scenario": {},
+    "curriculum": {"lessons": [], "success": "reported", "threshold": 0.8, "episodes": 50},
 }
 
 
@@ -45,7 +48,7 @@ def make_env(config: Mapping[str, Any] | str, seed: int = 0, **changes: Any) -> 
     for name in changes.keys() - {"id", *_DEFAULTS}:
         raise unknown("setting of env:", name, _DEFAULTS)
     settings = {"id": config} if isinstance(config, str) else dict(config)
-    return EnvMaker(settings | changes)(seed)
+    return EnvMaker(settings | changes)(seed, trains=True)
 
 
 class EnvMaker:
@@ -57,27 +60,38 @@ class EnvMaker:
         players: Mapping[str, Callable[[Group], Player]] | None = None,
     ) -> None:
         self.config, self._players = _DEFAULTS | from_config(config), players
+        self.config["curriculum"] = _DEFAULTS["curriculum"] | self.config["curriculum"]
         self._factory = self._find_factory()
 
-    def __call__(self, seed: int, num_envs: int | None = None) -> EnvBase:
+    def __call__(self, seed: int, num_envs: int | None = None, trains: bool = False) -> EnvBase:
+        """Only an env that `trains` a policy gets the lessons. Any other plays the real task."""
         config, copies = self.config, num_envs or self.config["num_envs"]
+        curriculum = config["curriculum"] if trains and config["curriculum"]["lessons"] else None
         # Whatever an env draws or seeds while it is built must not reach the run's generators.
         with RandomStream(seed).active(), contextlib.ExitStack() as on_error:
-            if config["workers"]:
-                simulator: Simulator = Workers(self._simulator, copies, config["workers"], seed)
-            else:
-                simulator = self._simulator(copies)
+            simulator = self.simulator(seed, copies, trains)
             on_error.callback(simulator.close)
             if self._players:
                 simulator = WithPlayers(simulator, self._players)
             simulator.seed(seed)
             rules = {name: config[name] for name in ("clip_rewards", "end_on_life_loss")}
             env = BatchedEnv(simulator, config["max_steps"], **rules)
+            if config["scenario"] or curriculum:
+                env.episodes.scenarios = Scenarios(simulator.copies, config["scenario"], curriculum)
+                env.episodes.scenarios.seed(seed)
             transformed = with_transforms(env, config["transforms"])
             on_error.pop_all()
         return transformed
 
+    def simulator(self, seed: int, copies: int, trains: bool = False) -> Simulator:
+        """The copies alone, in their workers if there are any. They have yet to be seeded."""
+        build = functools.partial(self._simulator, trains=trains)
+        workers = self.config["workers"]
+        return Workers(build, copies, workers, seed) if workers else build(copies)
+
     def _find_factory(self) -> Callable[..., Any]:
+        if self.config["id"] is None:
+            raise UsageError("This needs an env, and the run has none. Name one with env.id=.")
         env_id = str(self.config["id"])
         if registered := registry.envs.find(env_id):
             return registered
@@ -87,11 +101,12 @@ class EnvMaker:
             if name not in gymnasium.registry:
                 return registry.locate(env_id)
         suite = registry.import_suite(self.config["suite"])
-        if "." in env_id and all(map(str.isidentifier, env_id.split("."))):
+        is_module = "." in env_id and all(map(str.isidentifier, env_id.split(".")))
+        if is_module and self.config["suite"] != "bandit":  # whose ids are files
             suite = registry.import_suite("pettingzoo")  # No other suite's ids are modules.
         return suite.factory_for(env_id, self.config["max_steps"])
 
-    def _simulator(self, copies: int) -> Simulator:
+    def _simulator(self, copies: int, trains: bool) -> Simulator:
         simulator = self._adapt(copies)
         if (chosen := self.config["groups"]) and [g.name for g in simulator.groups] != [*chosen]:
             simulator.close()
@@ -100,6 +115,9 @@ class EnvMaker:
                 f"{self.config['id']} has a single agent, or groups of its own."
             )
         simulator.reports_lives = self.config["end_on_life_loss"]
+        simulator.trains, curriculum = trains, self.config["curriculum"]
+        is_asked = bool(curriculum["lessons"]) and curriculum["success"] == "reported"
+        simulator.reports_success = trains and is_asked
         return simulator
 
     def _adapt(self, copies: int) -> Simulator:

@@ -13,10 +13,11 @@ from gymnasium.envs.registration import load_env_creator
 from torchrl_ext import registry
 from torchrl_ext.envs import gym_state
 from torchrl_ext.envs.codec import Codec
-from torchrl_ext.envs.episodes import LIVES, TERMINATED, TRUNCATED
+from torchrl_ext.envs.episodes import LIVES, SUCCESS, TERMINATED, TRUNCATED, unreported_success
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.masks import MASK, MaskReader, without_mask
 from torchrl_ext.envs.rendering import Picture, picture_of
+from torchrl_ext.envs.scenarios import ResetOptions
 from torchrl_ext.envs.simulator import Dialect, Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, choices
 from torchrl_ext.envs.transforms import running_statistics
@@ -92,6 +93,7 @@ class GymSimulator(Simulator):
     def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]]) -> None:
         self.envs, self.copies = envs, len(envs)
         self._seeds: list[int | None] = [None] * self.copies
+        self._options = ResetOptions()
         env = envs[0]
         limited = (e for e in gym_state.layers(env) if isinstance(e, gymnasium.wrappers.TimeLimit))
         self.time_limit = min((layer._max_episode_steps for layer in limited), default=None)
@@ -116,10 +118,14 @@ class GymSimulator(Simulator):
     def seed(self, seed: int) -> None:
         self._seeds = [self.seed_of(seed, index) for index in range(self.copies)]
 
+    def set_scenario(self, copies: Indices, scenarios: Sequence[Mapping[str, Any]]) -> None:
+        self._options.hold(copies, scenarios)
+
     def reset(self, copies: Indices) -> Arrays:
-        envs = [self.envs[index] for index in copies]
-        results = [_checked_reset(self.envs[index], self._seeds[index]) for index in copies]
+        envs, results = [self.envs[index] for index in copies], []
         for index in copies:
+            with self._options.of(index) as options:
+                results.append(_checked_reset(self.envs[index], self._seeds[index], options))
             self._seeds[index] = None
         observations, infos = zip(*results, strict=True)
         return self._observe(envs, observations, infos)
@@ -141,6 +147,10 @@ class GymSimulator(Simulator):
             raise UsageError(f"The env returns info['{MASK}'] from step() but not from reset().")
         arrays = self._observe(self.envs, observations, infos, flags)
         arrays["reward",], arrays[TERMINATED], arrays[TRUNCATED] = reward, flags[0], flags[1]
+        if self.reports_success:
+            if any("is_success" not in infos[index] for index in flags.any(0).nonzero()[0]):
+                raise unreported_success()
+            arrays[SUCCESS] = np.array([[bool(info.get("is_success"))] for info in infos])
         return arrays
 
     def _observe(
@@ -188,9 +198,11 @@ def _lacks_seed(reset: Callable[..., Any]) -> bool:
     return False
 
 
-def _checked_reset(env: gymnasium.Env[Any, Any], seed: int | None) -> tuple[Any, dict[str, Any]]:
+def _checked_reset(
+    env: gymnasium.Env[Any, Any], seed: int | None, options: dict[str, Any] | None = None
+) -> tuple[Any, dict[str, Any]]:
     try:
-        result = env.reset(seed=seed)
+        result = env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)
     except TypeError:
         if any(_lacks_seed(layer.reset) for layer in gym_state.layers(env)):
             raise UsageError(

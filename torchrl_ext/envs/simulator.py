@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.rendering import Picture, cannot_render
 from torchrl_ext.envs.spaces import Arrays
+from torchrl_ext.errors import UsageError
 from torchrl_ext.seeding import derive_seed
 
 Indices = NDArray[np.intp]
@@ -52,6 +54,10 @@ class Simulator(ABC):
     """Where these copies begin in a batch that several processes share."""
     reports_lives = False
     """Set before the first reset, it asks for `lives` beside each observation."""
+    reports_success = False
+    """Likewise, it asks each step for `success`, a flag for each copy."""
+    trains = False
+    """Set before the first reset: whether this env is one that a policy learns in."""
 
     @property
     def groups(self) -> list[Group]:
@@ -63,6 +69,12 @@ class Simulator(ABC):
     @abstractmethod
     def seed(self, seed: int) -> None:
         """Fix the randomness from the next reset on."""
+
+    def set_scenario(self, copies: Indices, scenarios: Sequence[Mapping[str, Any]]) -> None:
+        """Plain values for each of `copies`, which hold for the episode that it starts next."""
+        raise UsageError(
+            f"A {type(self).__name__} takes no scenario. Use env.kwargs, which all episodes share."
+        )
 
     @abstractmethod
     def reset(self, copies: Indices) -> Arrays:

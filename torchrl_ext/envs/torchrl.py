@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,6 +97,14 @@ class TorchRLSimulator(Simulator):
         with self._random.active():
             for index, env in enumerate(self.envs):
                 env.set_seed(self.seed_of(seed, index) >> 1)
+
+    def set_scenario(self, copies: Indices, scenarios: Sequence[Mapping[str, Any]]) -> None:
+        if not hasattr(self.envs[0], "set_scenario"):
+            raise UsageError("To take a scenario, a TorchRL env needs set_scenario(rows, values).")
+        owners, rows = np.divmod(copies, self._each)
+        for index in np.unique(owners).tolist():
+            own = np.flatnonzero(owners == index)
+            self.envs[index].set_scenario(rows[own].tolist(), [scenarios[each] for each in own])
 
     def reset(self, copies: Indices) -> Arrays:
         wanted = np.isin(np.arange(self.copies), copies).reshape(len(self.envs), self._each)
