@@ -16,6 +16,7 @@ from torchrl_ext.data.acting import Acting
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.dialects import describe_dialect, rebuild_dialect
 from torchrl_ext.envs.episodes import IS_INIT
+from torchrl_ext.envs.gym import GymDialect
 from torchrl_ext.envs.live import LiveTransforms
 from torchrl_ext.envs.players import WithPlayers
 from torchrl_ext.envs.spaces import Arrays
@@ -28,14 +29,19 @@ from torchrl_ext.training.transfer import FrozenPlayer, adapted
 
 
 def describe_agent(
-    policy: Policy, env: EnvBase, transform_state: Mapping[str, torch.Tensor], cfg: DictConfig
+    policy: Policy,
+    env: EnvBase | None,
+    transform_state: Mapping[str, torch.Tensor],
+    cfg: DictConfig,
 ) -> dict[str, Any]:
-    simulator = env.simulator
+    """After learning from a dataset with no env, the agent speaks as Gymnasium does."""
+    simulator = None if env is None else env.simulator
+    dialect = GymDialect(policy.groups) if simulator is None else simulator.dialect
     players = simulator.players if isinstance(simulator, WithPlayers) else {}
     return {
         "policy": policy.describe(),
         "weights": policy.state_dict(),
-        "dialect": describe_dialect(simulator.dialect),
+        "dialect": describe_dialect(dialect),
         "transform_state": transform_state,
         "players": list(players),
         "frozen": {name: p.agent for name, p in players.items() if isinstance(p, FrozenPlayer)},
@@ -73,28 +79,40 @@ class Agent:
         self._copies = 0
         self.reset()
 
-    def reset(self) -> None:
-        """Start a new episode, which clears memory and stacked frames."""
-        self._is_first = True
+    def reset(self, target_return: float | None = None) -> None:
+        """Start a new episode, which clears memory and stacked frames.
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """The deterministic action. Pass `action_mask` if the observation does not hold it."""
+        A Decision Transformer aims at `target_return` from now on.
+        """
+        self._is_first, self._earned = True, 0.0
+        if target_return is not None:
+            self.policy.ask_for(target_return)
+
+    def act(self, observation: Any, action_mask: Any = None, reward: float | None = None) -> Any:
+        """The deterministic action. Pass `action_mask` if the observation does not hold it.
+
+        A Decision Transformer counts the `reward` that came with the observation, or else its
+        own estimate of it.
+        """
         if action_mask is not None and not any(group.masked for group in self.dialect.groups):
             raise UsageError("This agent was trained without action masks, so it cannot obey one.")
         now = self.dialect.read(observation, action_mask)
         for key, array in now.items():
             if not np.isfinite(array).all():
                 raise NonFiniteError(f"The {'.'.join(key)} holds a NaN or an infinity.")
-        return self.dialect.write(self.decide(now), observation)
+        if not self._is_first:
+            self._earned += np.nan if reward is None else float(reward)
+        return self.dialect.write(self.decide(now, self._earned), observation)
 
-    def decide(self, now: Arrays) -> Arrays:
+    def decide(self, now: Arrays, earned: float = np.nan) -> Arrays:
         """`act` on a simulator's arrays."""
         copies = len(next(iter(now.values())))
         if copies != self._copies:
             self._copies, self._is_first = copies, True
             self._transforms = self.live_transforms(copies)
         if self._transforms is None:
-            actions = self._acting(now | {IS_INIT: np.full((copies, 1), self._is_first)})
+            so_far = {("episode_return",): np.full((copies, 1), earned, np.float32)}
+            actions = self._acting(so_far | now | {IS_INIT: np.full((copies, 1), self._is_first)})
         else:
             actions = self._transforms.act(
                 self._acting(self._transforms.observe(now, self._is_first))
