@@ -67,7 +67,17 @@ models = Registry(
         "gnn": "torchrl_ext.models.team_models:GraphNetwork",
     },
 )
-SUITES = ("gym", "vmas", "pettingzoo", "atari", "dm_control", "envpool", "rlgym", "bandit")
+SUITES = (
+    "gym",
+    "vmas",
+    "pettingzoo",
+    "atari",
+    "dm_control",
+    "envpool",
+    "rlgym",
+    "bandit",
+    "remote",
+)
 register_env = envs.register
 register_model = models.register
 

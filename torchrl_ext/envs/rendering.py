@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from collections.abc import Callable, Mapping
 from ctypes.util import find_library
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from unittest.mock import patch
 
 import numpy as np
@@ -15,6 +16,8 @@ from numpy.typing import NDArray
 from torchrl_ext.errors import UsageError
 
 _USUAL_RATE = 30
+
+Built = TypeVar("Built")
 
 
 class Picture(NamedTuple):
@@ -36,6 +39,16 @@ def no_opengl() -> UsageError:
         "MuJoCo found no OpenGL to render with. Install EGL (apt-get install libegl1 "
         "libgl1-mesa-dri) or OSMesa (libosmesa6). MUJOCO_GL=egl or osmesa chooses one."
     )
+
+
+def with_render_mode(build: Callable[..., Built], kwargs: Mapping[str, Any]) -> Built:
+    """`build(**changes to the env config)`, with a `render_mode` if the env's factory takes one."""
+    try:
+        return build(workers=0, kwargs={**kwargs, "render_mode": "rgb_array"})
+    except (TypeError, UsageError) as error:
+        if "render_mode" not in str(error):
+            raise
+    return build(workers=0)
 
 
 def picture_of(env: Any) -> Picture:

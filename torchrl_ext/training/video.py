@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import imageio_ffmpeg
 from PIL import Image
@@ -18,11 +19,12 @@ from torchrl_ext.data.acting import Acting
 from torchrl_ext.envs import groups_of
 from torchrl_ext.envs.batched import to_arrays
 from torchrl_ext.envs.episodes import DONE
-from torchrl_ext.envs.rendering import Picture
+from torchrl_ext.envs.rendering import Picture, with_render_mode
 from torchrl_ext.envs.spaces import as_key
 from torchrl_ext.envs.transforms import load_transform_state
 from torchrl_ext.errors import UsageError, notify
 from torchrl_ext.graph import Compiler
+from torchrl_ext.plain_data import from_config
 from torchrl_ext.seeding import RandomStream, derive_seed
 from torchrl_ext.training import checkpoints
 from torchrl_ext.training.agent import controller_of
@@ -55,14 +57,10 @@ def record_video(
 
 
 def _rendering_env(stored: StoredRun) -> EnvBase:
-    kwargs = stored.env_maker().config["kwargs"]
-    try:
-        make_env = stored.env_maker(workers=0, kwargs=kwargs | {"render_mode": "rgb_array"})
-        return make_env(stored.seed, 1).eval()
-    except (TypeError, UsageError) as error:
-        if "render_mode" not in str(error):
-            raise
-    return stored.env_maker(workers=0)(stored.seed, 1).eval()
+    def build(**changes: Any) -> EnvBase:
+        return stored.env_maker(**changes)(stored.seed, 1).eval()
+
+    return with_render_mode(build, from_config(stored.cfg.env.kwargs))
 
 
 def _pictures(stored: StoredRun, env: EnvBase, episodes: int) -> Iterator[Picture]:

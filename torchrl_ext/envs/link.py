@@ -1,0 +1,197 @@
+"""One connection to a served env, and the session that it holds there."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import selectors
+import ssl
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from torchrl_ext.envs.launched import Launched
+from torchrl_ext.envs.wire import MALFORMED, TOKEN_VARIABLE
+from torchrl_ext.errors import UsageError
+
+_LARGEST_REPLY = 1 << 30
+_SECONDS_BETWEEN_TRIES = 0.1
+# An address that has never answered is more likely mistyped than restarting.
+_FIRST_PATIENCE = 15
+_GONE = (404, 502, 503, 504)
+
+
+class LinkLostError(Exception):
+    """Whether the request took effect is unknown, so its session is of no more use."""
+
+
+@dataclass
+class Server:
+    scheme: str
+    host: str
+    port: int
+    path: str
+    launched: Launched | None = None
+    has_answered: bool = False
+
+    @classmethod
+    def at(cls, address: str) -> Server:
+        if re.search("[@?#]", address):  # The message must not repeat what may be a secret.
+            raise UsageError(f"env.id is saved, so it takes no token. Set {TOKEN_VARIABLE}.")
+        with contextlib.suppress(ValueError):
+            url = urlsplit(address if "://" in address else f"http://{address}")
+            scheme, usual = url.scheme, {"http": 80, "https": 443}.get(url.scheme)
+            if usual and url.hostname and ("://" in address or url.port is not None):
+                port = usual if url.port is None else url.port
+                return cls(scheme, url.hostname, port, quote(url.path.rstrip("/"), "/%"))
+        raise UsageError(f"env=remote needs an env.id like http://127.0.0.1:1337, not '{address}'.")
+
+    @property
+    def current_port(self) -> int:
+        return self.launched.port if self.launched else self.port
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.host}:{self.current_port}{self.path}"
+
+
+class Link:
+    """No request is ever sent twice, so a server need not recognise repeats."""
+
+    def __init__(self, server: Server, timeout: float, patience: float) -> None:
+        self.server, self._timeout, self._patience = server, timeout, patience
+        self._headers = {"Content-Type": "application/json"}
+        if token := read_token():
+            self._headers["Authorization"] = f"Bearer {token}"
+        if server.launched:
+            server.launched.acquire()
+        kind = (
+            http.client.HTTPSConnection if server.scheme == "https" else http.client.HTTPConnection
+        )
+        self._connection = kind(server.host, server.current_port, timeout=timeout)
+        self._session = ""
+
+    def open(self, options: dict[str, Any]) -> dict[str, Any]:
+        """A new session in place of any earlier one, as soon as the server is there."""
+        server = self.server
+        self._end_session()
+        is_known = server.has_answered or server.launched
+        patience = self._patience if is_known else min(self._patience, _FIRST_PATIENCE)
+        deadline = time.monotonic() + patience
+        while True:
+            if server.launched:
+                server.launched.revive()
+            try:
+                self._request("POST", "", options)
+                reply = self.receive()
+                break
+            except LinkLostError as error:
+                if time.monotonic() >= deadline:
+                    raise UsageError(
+                        f"No simulator answered at {server} within {patience:g} s ({error}). "
+                        "Start one there, as with `torchrl-ext serve ENV`."
+                    ) from None
+                time.sleep(_SECONDS_BETWEEN_TRIES)
+        server.has_answered = True
+        if server.launched:
+            server.launched.has_answered = True
+        with self.reading():
+            self._session = "/" + quote(str(reply.pop("session")), safe="")
+        return reply
+
+    def send(self, verb: str, body: dict[str, Any]) -> None:
+        self._request("POST", f"{self._session}/{verb}", body)
+
+    def receive(self) -> Any:
+        with self._watching():
+            response = self._connection.getresponse()
+            is_too_large = (response.length or 0) > _LARGEST_REPLY
+            content = b"" if is_too_large else response.read(response.length or _LARGEST_REPLY)
+            if is_too_large or len(content) == _LARGEST_REPLY:
+                raise UsageError(f"{self.server} sent a reply of over 1 GiB.")
+            if response.length:
+                raise http.client.IncompleteRead(b"", response.length)
+            response.close()
+        if response.status in _GONE and (self._session or response.status != 404):
+            self._session = ""
+            raise LinkLostError(f"status {response.status}")
+        if response.status == 401:
+            raise UsageError(f"{self.server} needs its token. Put it in {TOKEN_VARIABLE}.")
+        if response.status != 200:
+            raise UsageError(f"{self.server} answered {response.status}: {_reason(content)}")
+        with self.reading():
+            return json.loads(content)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (*MALFORMED, RecursionError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise UsageError(f"The reply of {self.server} breaks the protocol: {cause}.") from None
+
+    def _request(self, method: str, path: str, body: dict[str, Any]) -> None:
+        with self._watching():
+            if _was_closed(self._connection.sock):  # Servers close connections that lie idle.
+                self._connection.close()
+            content = json.dumps(body, separators=(",", ":")).encode()
+            url = f"{self.server.path}/v1/sessions{path}"
+            self._connection.request(method, url, content, self._headers)
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._connection.close()
+            if isinstance(error, ssl.SSLCertVerificationError):
+                raise UsageError(f"{self.server} is not trusted: {error.verify_message}.") from None
+            if not isinstance(error, OSError | http.client.HTTPException):
+                raise
+            launched = self.server.launched
+            if isinstance(error, TimeoutError) and launched and launched.has_answered:
+                launched.stop()
+            self._session = ""
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            raise LinkLostError(cause) from None
+
+    def _end_session(self) -> None:
+        if self._session:
+            with contextlib.suppress(LinkLostError, UsageError):
+                self._request("DELETE", self._session, {})
+                self.receive()
+            self._session = ""
+
+    def close(self) -> None:
+        self._end_session()
+        self._connection.close()
+        if self.server.launched:
+            self.server.launched.release()
+
+
+def read_token() -> str:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if not re.fullmatch(r"[!-~]*", token):
+        raise UsageError(f"{TOKEN_VARIABLE} must be printable ASCII with no spaces.")
+    return token
+
+
+def _was_closed(sock: Any) -> bool:
+    if sock is None:
+        return False
+    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
+        selector.register(sock, selectors.EVENT_READ)
+        return bool(selector.select(0))
+
+
+def _reason(content: bytes) -> str:
+    text = content[:10_000].decode(errors="replace")
+    with contextlib.suppress(*MALFORMED, RecursionError):
+        text = str(json.loads(text)["error"])
+    if token := read_token():
+        text = text.replace(token, "[token]")
+    return "".join(letter if letter.isprintable() else " " for letter in text[:500])
