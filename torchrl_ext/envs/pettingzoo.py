@@ -6,6 +6,7 @@ import contextlib
 import importlib.util
 import inspect
 import pkgutil
+import random
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 from torchrl_ext import registry
 from torchrl_ext.envs import mpe
 from torchrl_ext.envs.game_simulator import GameSimulator
-from torchrl_ext.envs.games import Game, ParallelGame, TurnGame
+from torchrl_ext.envs.games import Game, Moment, ParallelGame, TurnGame
 from torchrl_ext.envs.teams import Chosen
 from torchrl_ext.errors import UsageError, missing_extra, unknown
 
@@ -61,7 +62,18 @@ def simulator_for(envs: Sequence[Any], chosen: Chosen, wants_state: bool) -> Gam
     return GameSimulator([_game(env) for env in envs], chosen, wants_state)
 
 
+class _Hanabi(TurnGame):
+    """OpenSpiel refuses a seed of 32 bits, and given none deals from the system's entropy."""
+
+    def reset(self, seed: int | None) -> Moment:
+        if seed is not None:
+            self._deals = random.Random(seed)
+        return super().reset(self._deals.getrandbits(31))
+
+
 def _game(env: Any) -> Game:
+    if hasattr(getattr(env, "unwrapped", None), "hanabi_env"):
+        return _Hanabi(_unchecked(env))
     if isinstance(env, pettingzoo.AECEnv):
         return TurnGame(_unchecked(env))
     if type(env) is aec_to_parallel_wrapper:
