@@ -17,6 +17,7 @@ from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.masks import MASK, without_mask
 from torchrl_ext.envs.rendering import Picture, picture_of
 from torchrl_ext.envs.roster import PettingZooDialect, Roster, is_wrapped
+from torchrl_ext.envs.scenarios import ResetOptions
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, choices
 from torchrl_ext.envs.teams import Chosen, form_groups
@@ -31,6 +32,7 @@ class GameSimulator(Simulator):
     ) -> None:
         self.games, self.copies = games, len(games)
         self._seeds: list[int | None] = [None] * self.copies
+        self._options = ResetOptions()
         first = games[0]
         env, start = first.env, first.reset(0)
         if not getattr(env, "possible_agents", None):
@@ -70,9 +72,14 @@ class GameSimulator(Simulator):
     def seed(self, seed: int) -> None:
         self._seeds = [self.seed_of(seed, index) for index in range(self.copies)]
 
+    def set_scenario(self, copies: Indices, scenarios: Sequence[Mapping[str, Any]]) -> None:
+        self._options.hold(copies, scenarios)
+
     def reset(self, copies: Indices) -> Arrays:
-        moments = [self.games[index].reset(self._seeds[index]) for index in copies]
+        moments = []
         for index in copies:
+            with self._options.of(index) as self.games[index].options:
+                moments.append(self.games[index].reset(self._seeds[index]))
             self._seeds[index] = None
         return self._observe(moments)
 

@@ -36,6 +36,8 @@ class Game(ABC):
         self.blank_state: Any = None
         """Zeros in the form of the global state. Setting it asks for that state."""
         self.active: Sequence[Hashable] = ()
+        self.options: dict[str, Any] | None = None
+        """The scenario of the next reset."""
 
     @abstractmethod
     def reset(self, seed: int | None) -> Moment: ...
@@ -51,8 +53,9 @@ class Game(ABC):
         return self.env.state()
 
     def _reset_env(self, seed: int | None) -> Any:
+        given, self.options = {} if self.options is None else {"options": self.options}, None
         try:
-            result = self.env.reset(seed=seed)
+            result = self.env.reset(seed=seed, **given)
         except TypeError:
             if "seed" not in inspect.signature(self.env.unwrapped.reset).parameters:
                 raise UsageError(

@@ -38,6 +38,10 @@ class Launched:
         self._users = 0
         self.has_answered = False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process, such as an actor's, starts a server of its own."""
+        return Launched, (self._words, self._host, 0)
+
     def acquire(self) -> None:
         if not self._users:
             self.port = _free_port(self._host, self._asked_port)

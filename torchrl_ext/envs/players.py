@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,9 @@ class WithPlayers(Simulator):
     def seed(self, seed: int) -> None:
         self.inner.seed(seed)
         self._random = RandomStream(derive_seed(seed, "players"))
+
+    def set_scenario(self, copies: Indices, scenarios: Sequence[Mapping[str, Any]]) -> None:
+        self.inner.set_scenario(copies, scenarios)
 
     def reset(self, copies: Indices) -> Arrays:
         fresh = self.inner.reset(copies) | {IS_INIT: np.ones((len(copies), 1), bool)}

@@ -48,6 +48,9 @@ class RLGymSimulator(GameSimulator):
         super().__init__(games, chosen, wants_state=False, by_role=False)
         self.dialect = RLGymDialect(self.groups, **self.dialect.options)
 
+    def set_scenario(self, copies: Any, scenarios: Any) -> None:
+        raise UsageError("An RLGym env takes no scenario. Use a state mutator.")
+
     def state_dict(self) -> None:
         return None  # The physics lives in the transition engine.
 
