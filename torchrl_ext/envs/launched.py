@@ -10,6 +10,7 @@ import subprocess
 import sys
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 from torchrl_ext.envs import guardian
 from torchrl_ext.envs.wire import PORT_VARIABLE, TOKEN_VARIABLE

@@ -28,8 +28,8 @@ def ids() -> list[str]:
 
 
 def factory_for(env_id: str, max_steps: int | None) -> Callable[..., Simulator]:
-    """`env_id` holds addresses, as a list's text or between commas, pluses or spaces."""
-    addresses = re.findall(r"[^\s,+'\"]+", re.sub(r"^\[(['\"].*)\]$", r"\1", env_id))
+    """`env_id` holds one address, or several between pluses, commas or spaces."""
+    addresses = re.findall(r"[^\s,+]+", env_id)
     servers = [Server.at(address) for address in addresses or [env_id]]
 
     def make(

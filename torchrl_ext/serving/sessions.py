@@ -115,11 +115,13 @@ class Sessions:
             raise RefusalError(429, "This server holds as many sessions and copies as it may.")
         config = self._config | {"max_steps": limit, "state": bool(body.get("state"))}
         config["end_on_life_loss"] = bool(body.get("lives"))
+        wants_success = bool(body.get("success"))
+        config["curriculum"] = {"lessons": [{}] * wants_success, "success": "reported"}
         if self._config.get("continuous_actions") is None:
             config["continuous_actions"] = continuous
 
         def build(**changes: Any) -> Simulator:
-            return EnvMaker(config | changes).simulator(0, copies, bool(body.get("success")))
+            return EnvMaker(config | changes).simulator(0, copies, trains=wants_success)
 
         self._switch_to(None)
         seed_everything(0)  # What an env draws as it is built must be the same in each session.
