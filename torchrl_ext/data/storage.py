@@ -61,7 +61,7 @@ class TransitionStorage(Storage):
             for key, leaf in group.observations.items()
             if shares_frames and is_image(leaf) and leaf.dtype == np.uint8 and not group.takes_turns
         }
-        self.links = Links(self.max_size, rollout_steps, copies, device) if rollout_steps else None
+        self.links = Links(self.size, rollout_steps, copies, device) if rollout_steps else None
         self._attendances = [(group.name, "active") for group in groups if group.may_be_inactive]
         self.rings = {"replay": self.ring}
         self.rings |= {f"frames{i}": pool.ring for i, pool in enumerate(self._pools.values())}
