@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import team_settings as team
+from random_data import FILE
 
 ALL_PEERS = ("sb3", "sbx", "torchrl")
 BENCHMARL = ("benchmarl", "benchmarl_parallel")
@@ -37,6 +38,12 @@ def _team(
     return Case(recipe, overrides, goal, peers, preset=None, note=note)
 
 
+def _offline(recipe: str, *overrides: str) -> Case:
+    overrides = (CHEETAH, f"dataset.id={FILE}", "normalize.observations=false", *overrides)
+    note = "A frame is one update, on a dataset of random numbers."
+    return Case(recipe, overrides, 2, ("d3rlpy", "torchrl"), 1.3, preset="mujoco", note=note)
+
+
 # The script plays one episode in each copy and round. Its last minibatch of an epoch may be
 # short and ours never is, so only a multiple of 4,096 frames gives both the same work.
 _SHORT_SCRIPT = ("env.num_envs=64", "rollout_steps=64", "env.max_steps=64")
@@ -63,6 +70,9 @@ CASES = {
     "tqc": Case("tqc", (CHEETAH,), 1.5, floor_goal=1.3),
     "droq": Case("droq", (CHEETAH,), 1.5, ("sbx",), floor_goal=1.3),
     "crossq": Case("crossq", (CHEETAH,), 1.5, floor_goal=1.3),
+    "iql": _offline("iql"),
+    "td3_bc": _offline("td3_bc"),
+    "cql": _offline("cql", "loss.with_lagrange=true"),  # TorchRL's script needs it.
     "mappo-balance": _team(
         "mappo",
         (*team.BALANCE, *team.SCRIPT_MAPPO, *_SHORT_SCRIPT),
@@ -83,12 +93,18 @@ def is_off_policy(cfg: dict[str, Any]) -> bool:
     return "updates_per_frame" in cfg
 
 
+def is_offline(cfg: dict[str, Any]) -> bool:
+    return "dataset" in cfg
+
+
 def is_multi_agent(cfg: dict[str, Any]) -> bool:
     return cfg["env"]["suite"] in ("vmas", "pettingzoo")
 
 
 def timing(case: Case, cfg: dict[str, Any]) -> tuple[int, int]:
     """The frames to leave untimed, and the period after which the pattern of updates repeats."""
+    if is_offline(cfg):
+        return 4 * cfg.get("policy_delay", 1), cfg.get("policy_delay", 1)
     period = cfg["env"]["num_envs"] * cfg["rollout_steps"]
     untimed = 2 * period  # JAX compiles again when it first sees updated parameters.
     if is_multi_agent(cfg):  # Rounds are long, and the first one does all that happens once.

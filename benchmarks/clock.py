@@ -1,7 +1,7 @@
 """The one clock that times every side, from inside the env's `step`.
 
 A multi-agent env may step in other processes, or before training, so there the clock sits in the
-method that collects a round.
+method that collects a round. Offline, it sits in one that is called once for each update.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from cases import is_multi_agent
+from cases import is_multi_agent, is_offline
 
 Method = tuple[Any, str]
 """A class, and the name of one of its methods."""
@@ -42,7 +42,9 @@ class Job:
 
     @property
     def frames_per_round(self) -> int:
-        return self.cfg["env"]["num_envs"] * self.cfg["rollout_steps"]
+        return (
+            1 if is_offline(self.cfg) else self.cfg["env"]["num_envs"] * self.cfg["rollout_steps"]
+        )
 
     @property
     def updates_per_round(self) -> int:
@@ -66,9 +68,10 @@ class Clock:
         return self._opened is not None
 
     def measure(self, train: Callable[[], object], collect: Method | None = None) -> dict[str, Any]:
-        """`collect` returns a TensorDict of one round's frames."""
+        """`collect` returns a TensorDict of one round's frames, unless the job is offline."""
         by_round = is_multi_agent(self._job.cfg)
-        owner, name = collect if collect and by_round else _env_step(self._job.cfg["env"]["id"])
+        in_env = not (by_round or is_offline(self._job.cfg))
+        owner, name = _env_step(self._job.cfg["env"]["id"]) if in_env or not collect else collect
         untimed, frames, due = getattr(owner, name), 0, 0
 
         def timed(*arguments: Any) -> Any:

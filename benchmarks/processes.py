@@ -14,6 +14,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import random_data
+from cases import is_offline
 from clock import Job
 from omegaconf import OmegaConf
 from report import NAMES
@@ -35,8 +38,8 @@ def make_job(recipe: str, overrides: Iterable[str], seconds: float) -> Job:
 def python_of(side: str) -> Path:
     if side in ("ours", "floor"):
         return Path(sys.executable)
-    folder = ".venv-benchmarl" if side.startswith("benchmarl") else ".venv-peers"
-    return HERE.parent / folder / "bin/python"
+    own = [name for name in ("benchmarl", "d3rlpy") if side.startswith(name)]
+    return HERE.parent / f".venv-{own[0] if own else 'peers'}" / "bin/python"
 
 
 def require(sides: Iterable[str], parser: argparse.ArgumentParser) -> None:
@@ -54,6 +57,8 @@ def launch(side: str, job: Job, threads: int | None, variables: dict[str, str]) 
     # XLA has no setting for its thread pool: it takes the cores that the process may use.
     cores = CORES[:threads] if side == "sbx" else CORES
     with tempfile.TemporaryDirectory() as folder:
+        if is_offline(job.cfg):
+            np.savez(Path(folder, random_data.FILE), **random_data.arrays())
         job = dataclasses.replace(job, launched=time.time())
         Path(folder, "job.json").write_text(json.dumps(dataclasses.asdict(job)))
         process = subprocess.run(

@@ -12,6 +12,7 @@ NAMES = {
     "ours": "torchrl-ext",
     "sb3": "SB3",
     "sbx": "SBX",
+    "d3rlpy": "d3rlpy",
     "torchrl": "TorchRL script",
     "benchmarl": "BenchMARL",
     "benchmarl_parallel": "BenchMARL, parallel",

@@ -11,6 +11,7 @@ from unittest import mock
 
 import torch
 from clock import Clock, Job, hand_back, instances_of
+from side_ours import DRAW
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -49,7 +50,7 @@ def record_one_period(job: Job) -> tuple[list[tuple[Tensor, Tensor]], int]:
             return unrecorded(*args, **kwargs)
 
     with mock.patch.object(Update, "__call__", recorded):
-        figures = clock.measure(lambda: tx.train(job.recipe, *job.overrides, "compile=false"))
+        figures = clock.measure(lambda: tx.train(job.recipe, *job.overrides, "compile=false"), DRAW)
     if not products.operands:
         raise RuntimeError("No matrix product ran inside Update.__call__.")
     return products.operands, figures["updates"]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from cases import is_offline
 from clock import Clock, Job, hand_back, instances_of
 from stopwatch import time_to_score
 from torch._inductor.runtime.cache_dir_utils import cache_dir
@@ -14,9 +15,10 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir
 import torchrl_ext as tx
 from torchrl_ext.data.collection import Collection
 from torchrl_ext.data.fast_collector import FastCollector
+from torchrl_ext.data.offline import Offline
 from torchrl_ext.training import Update
 
-COLLECT = (Collection, "collect")
+COLLECT, DRAW = (Collection, "collect"), (Offline, "advance")
 
 
 def measure(job: Job) -> dict[str, Any]:
@@ -27,7 +29,7 @@ def measure(job: Job) -> dict[str, Any]:
         return sum(update.steps for update in updates)
 
     figures = Clock(job, count_updates).measure(
-        lambda: tx.train(job.recipe, *job.overrides), COLLECT
+        lambda: tx.train(job.recipe, *job.overrides), DRAW if is_offline(job.cfg) else COLLECT
     )
     if job.cfg["compile"] is True:
         built = (file.stat().st_mtime > job.launched for file in Path(cache_dir()).rglob("*.so"))

@@ -14,9 +14,11 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
+from cases import is_offline
 from clock import Job, hand_back, measure_torch_peer
 from stopwatch import time_to_score
 from torchrl.collectors import Collector
+from torchrl_offline import offline_config, serve_local_data
 
 Config = dict[str, Any]
 
@@ -25,6 +27,8 @@ _COLLECT = (Collector, "rollout")
 _SCRIPTS = {
     "ppo": "ppo/ppo_mujoco.py",
     "dqn": "dqn/dqn_cartpole.py",
+    "iql": "iql/iql_offline.py",
+    "cql": "cql/cql_offline.py",
     "mappo": "multiagent/mappo_ippo.py",
 }
 _CANNOT_MATCH = {
@@ -32,6 +36,8 @@ _CANNOT_MATCH = {
     "dqn": "Its network is 120×84, its loss is squared and it does not clip gradients.",
     "mappo": "It squashes actions, its spread depends on the observation, and its critic gives "
     "all agents one value.",
+    "iql": "It squashes actions, and its spread depends on the observation.",
+    "cql": "It also computes a cloning loss for its actor.",
     "td3": "It adds exploration noise.",
     "crossq": "It does not normalise its networks' inputs, and its temperature never moves.",
 }
@@ -200,9 +206,10 @@ def _actor_critic(job: Job) -> Config:
 def _prepare_script(job: Job) -> str:
     """Write its config and its command line, and return its path."""
     configs = {"ppo": _ppo, "mappo": _mappo, "dqn": _dqn}
-    shared, own = _shared(job), configs.get(job.recipe, _actor_critic)(job)
-    collector = shared["collector"] | own.get("collector", {})
-    Path("config.yaml").write_text(json.dumps(shared | own | {"collector": collector}))
+    other = offline_config if is_offline(job.cfg) else _actor_critic
+    shared, own = _shared(job), configs.get(job.recipe, other)(job)
+    merged = {key: shared[key] | own.get(key, {}) for key in ("collector", "logger")}
+    Path("config.yaml").write_text(json.dumps(shared | own | merged))
     name = _SCRIPTS.get(job.recipe, f"{job.recipe}/{job.recipe}.py")
     script = Path(sysconfig.get_path("purelib"), "sota-implementations", name)
     sys.path.insert(0, str(script.parent))
@@ -212,7 +219,8 @@ def _prepare_script(job: Job) -> str:
 
 def measure(job: Job) -> dict[str, Any]:
     script = _prepare_script(job)
-    figures = measure_torch_peer(job, lambda: runpy.run_path(script, run_name="__main__"), _COLLECT)
+    method = serve_local_data() if is_offline(job.cfg) else _COLLECT
+    figures = measure_torch_peer(job, lambda: runpy.run_path(script, run_name="__main__"), method)
     return figures | {"note": _CANNOT_MATCH.get(job.recipe, "")}
 
 

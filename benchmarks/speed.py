@@ -1,8 +1,9 @@
-"""Time this project beside Stable-Baselines3, SBX, BenchMARL and TorchRL's scripts, on Linux.
+"""Time this project beside Stable-Baselines3, SBX, BenchMARL, d3rlpy and TorchRL's scripts.
 
 Every measurement is one process with the machine to itself. The sides take turns, so that a
 change in the machine's speed reaches them all. Start-up runs from the launch of the process to
 the end of its first round of updates. The peers and the floor always run on the CPU.
+It needs Linux.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from cases import CASES, Case, is_multi_agent, is_off_policy, timing
+from cases import CASES, Case, is_multi_agent, is_off_policy, is_offline, timing
 from clock import Job
 from processes import CORES, launch, make_job, require
 from report import NAMES, Comparison, Measurement, details, summary
@@ -43,7 +44,8 @@ def measure(side: str, job: Job, threads: int | None, variables: dict[str, str])
 
 
 def compare(case: Case, job: Job, args: argparse.Namespace) -> Comparison:
-    has_floor = is_off_policy(job.cfg) and not is_multi_agent(job.cfg) and args.device == "cpu"
+    replays = is_off_policy(job.cfg) or is_offline(job.cfg)
+    has_floor = replays and not is_multi_agent(job.cfg) and args.device == "cpu"
     sides = ["ours", *["floor"] * has_floor, *case.peers]
     runs: dict[str, list[Measurement]] = {side: [] for side in sides if side in args.sides}
     with tempfile.TemporaryDirectory() as cache:

@@ -1,0 +1,8 @@
+defaults:
+  - bc@_here_
+  - _self_
+
+tau: 0.005
+gamma: 0.99
+loss:
+  alpha: 2.5
