@@ -55,6 +55,7 @@ class Loop:
         self.cfg, self.dir, self.compiler = cfg, run_dir, compiler
         self.source, self.update, self._diagnoses = source, update, diagnoses
         self.env, self.evaluator, self._on_evaluation = env, evaluator, on_evaluation
+        self._scenarios = None if env is None else env.episodes.scenarios
         cleanup.enter_context(folder.claimed(run_dir, cfg))
         self.checkpoints = checkpoints.Checkpoints(run_dir, cfg.checkpoint.keep)
         state = self._restore() if cfg.resume else {}
@@ -160,6 +161,7 @@ class Loop:
         metrics = self.evaluation
         if self._logged != self.frames:
             metrics = self.source.take_metrics() | self.update.take_metrics() | metrics
+            metrics |= self._scenarios.metrics() if self._scenarios else {}
         self.reporter.record(self.frames, metrics)
         self._logged = self.frames
 
@@ -186,6 +188,7 @@ class Loop:
             "agent": self._agent(),
             "update": self.update.state_dict(),
             "source": self.source.state_dict(),
+            "scenarios": self._scenarios and self._scenarios.state_dict(),
             "random": random_state(),
             "compile": {"setting": self.cfg.compile, "modes": self.compiler.modes},
             "evaluation": self.evaluation,
@@ -208,6 +211,8 @@ class Loop:
             raise UsageError(f"The model has changed since {self.dir} was saved. {error}") from None
         if self.env is not None:
             load_transform_state(self.env, state["agent"]["transform_state"])
+        if self._scenarios:  # Lessons go on even where the env's episodes cannot.
+            self._scenarios.load_state_dict(state["scenarios"])
         self.update.load_state_dict(state["update"])
         self.source.load_state_dict(state["source"])
         if state["compile"]["setting"] == self.cfg.compile:

@@ -77,7 +77,7 @@ class Run:
         saved = Checkpoints(self.dir).latest() if cfg.resume and cfg.groups else None
         players = players_of(cfg, saved["agent"]["frozen"] if saved else {})
         self._make_env = EnvMaker(cfg.env, players)
-        self.env = self._make_env(derive_seed(cfg.seed, "env"))
+        self.env = self._make_env(derive_seed(cfg.seed, "env"), trains=True)
         self._cleanup.callback(self.env.close, raise_if_closed=False)
         if self.env.batch_size[0] != cfg.env.num_envs:
             raise UsageError(
