@@ -40,9 +40,9 @@ def parts_of_run():
     """The source and the update that a recipe hands to its run."""
     parts, rounds = SimpleNamespace(), Run.rounds
 
-    def noting(run, source, update):
+    def noting(run, source, update, *more):
         parts.source, parts.update, parts.learner = source, update, update.learners[0]
-        return rounds(run, source, update)
+        return rounds(run, source, update, *more)
 
     with mock.patch.object(Run, "rounds", noting):
         yield parts
