@@ -79,6 +79,7 @@ ray:
 logger:
   name: local
   project: torchrl-ext
+  video: true
   kwargs: {}
 
 optim:

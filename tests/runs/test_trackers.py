@@ -2,14 +2,19 @@
 
 import importlib.util
 import json
+import os
+import socket
 import struct
+import time
 from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from run_tools import PPO, assert_same_run, command, signalled_at
+from run_tools import PPO, TRAIN, assert_same_run, command, run, signalled_at
 
 import torchrl_ext as tx
+from torchrl_ext.config.resume import saved_config
+from torchrl_ext.training.trackers import TRACKERS
 
 RUN = (*PPO, "frames=128", "log_every=32", "eval.every=64", "checkpoint.every=64")
 
@@ -87,6 +92,65 @@ def test_wandb_gets_every_row_under_one_id_and_changes_nothing():
     assert_same_run("run", tx.train(*RUN).dir)
 
 
+@pytest.mark.usefixtures("_wandb")
+def test_wandb_groups_seeds_and_gets_a_video_and_the_agent():
+    sweep = ("seed=0,1", "gamma=0.9,0.99", "frames=32", "logger=wandb", "out=s")
+    results = tx.sweep(*RUN, *sweep, jobs=1)
+    records = [wandb_records(result.dir) for result in results]
+    groups = [each["run"][0].run_group for each in records]
+    assert groups[:2] == groups[2:]
+    assert groups[0] != groups[1]
+    (artifact,) = [each for each in records[0]["artifact"] if each.type == "model"]
+    (entry,) = artifact.manifest.contents
+    assert entry.path == "agent.pt"
+    assert tx.load(entry.local_path).act([0, 0, 1, 1]) == tx.load(results[0].dir).act([0, 0, 1, 1])
+    (video,) = results[0].dir.glob("wandb/offline-run-*/files/media/videos/*.mp4")
+    assert video.read_bytes()[4:8] == b"ftyp"
+    assert any("video" in values(row.item) for row in records[0]["history"])
+
+
+@pytest.mark.usefixtures("_wandb")
+def test_a_run_killed_before_its_first_checkpoint_keeps_its_wandb_run(monkeypatch):
+    crashing = ("env.id=run_probes:Spoiled", "env.kwargs={after: 20, what: error}")
+    with pytest.raises(ZeroDivisionError):
+        tx.train(*RUN, *crashing, "logger=wandb", "out=run")
+    monkeypatch.setenv("MENDED", "1")
+    tx.train("ppo", "resume=run")
+    assert len({run.run_id for run in wandb_records("run")["run"]}) == 1
+
+
+@pytest.mark.usefixtures("_wandb")
+def test_the_values_that_wandb_agent_chooses_reach_the_config(monkeypatch):
+    from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
+    from wandb.sdk.lib.config_util import save_config_file_from_dict
+
+    chosen = {"optim.lr": 1e-5, "model": {"hidden": [4, 4]}, "target_kl": None}
+    chosen |= {"normalize.returns": False, "env.id": "Acrobot-v1"}
+    asked = {key: {"value": value} for key, value in chosen.items()}
+    save_config_file_from_dict("wandb/chosen.yaml", asked)
+    monkeypatch.setenv("WANDB_SWEEP_PARAM_PATH", "wandb/chosen.yaml")
+    flags = create_sweep_command_args({"args": asked})["args"]
+    assert command("train", *RUN, "target_kl=1", "logger.video=false", "out=run", *flags) == 0
+    cfg = values(wandb_records("run")["run"][0].config.update)
+    assert cfg["optim"]["lr"] == 1e-5
+    saved = saved_config(Path("run"))
+    assert (saved.model.hidden, saved.target_kl, saved.env.id) == ([4, 4], None, "Acrobot-v1")
+    assert saved.normalize.returns is False
+
+
+@pytest.mark.slow
+def test_wandb_logs_offline_while_its_server_is_down():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        variables = {"WANDB_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+        variables |= {"WANDB_MODE": "online", "WANDB_API_KEY": "0" * 40, "HOME": str(Path.cwd())}
+        patience = "logger.kwargs.settings.init_timeout=3"
+        ended = run(*TRAIN, *RUN, "logger=wandb", patience, "out=run", env=os.environ | variables)
+    assert ended.returncode == 0, ended.stderr
+    assert "W&B logs offline" in ended.stderr
+    assert len(wandb_records("run")["history"]) >= 4
+
+
 def test_tensorboard_shows_each_row_once_after_a_crash(monkeypatch):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     crashing = ("env.id=run_probes:Spoiled", "env.kwargs={after: 50, what: error}")
@@ -116,10 +180,20 @@ def test_mlflow_keeps_one_run_across_a_stop(tmp_path):
     assert_same_run("run", tx.train(*RUN).dir)
 
 
-def test_a_tracker_that_fails_midway_costs_one_line(monkeypatch, capsys):
-    monkeypatch.setattr("torchrl_ext.training.trackers.Tracker.log", lambda *_: 1 / 0)
-    assert list(tx.train(*RUN).metrics.frames) == [32, 64, 96, 128]
+@pytest.mark.parametrize("failing", ["__init__", "log", "close"])
+def test_a_tracker_that_fails_costs_one_line(monkeypatch, capsys, failing):
+    monkeypatch.setattr(TRACKERS["tensorboard"], failing, lambda *_: 1 / 0)
+    assert list(tx.train(*RUN, "logger=tensorboard").metrics.frames) == [32, 64, 96, 128]
     assert capsys.readouterr().err.count("metrics.csv still gets every row") == 1
+
+
+def test_training_does_not_wait_for_a_tracker_that_hangs(monkeypatch):
+    def hang_until_the_end(*_):
+        while not Path("run/result.json").exists():
+            time.sleep(0.01)
+
+    monkeypatch.setattr(TRACKERS["tensorboard"], "log", hang_until_the_end)
+    assert tx.train(*RUN, "logger=tensorboard", "out=run").frames == 128
 
 
 @pytest.mark.parametrize("name", ["tensorboard", "mlflow"])

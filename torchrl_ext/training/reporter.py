@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import multiprocessing
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,22 +16,27 @@ from torchrl_ext.errors import notify
 from torchrl_ext.plain_data import from_config
 from torchrl_ext.training.metrics_log import MetricsLog
 from torchrl_ext.training.result import draw_curve
-from torchrl_ext.training.trackers import GuardedTracker
+from torchrl_ext.training.tracking import Tracking
 
 
 class _Bar(tqdm):
     monitor_interval = 0  # Its thread would outlive the run, and `miniters=1` does its job.
 
 
+def _can_draw_bar() -> bool:
+    """A notebook shows a widget, or without ipywidgets redraws a line as a terminal does."""
+    return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
+
+
 class Reporter:
     def __init__(
         self, cfg: DictConfig, run_dir: Path, frames: int, saved: Mapping[str, Any]
     ) -> None:
-        self._dir, self._title, self._shows = run_dir, f"{cfg.recipe} on {cfg.env.id}", cfg.progress
-        seconds, self._run_ids = saved.get("seconds", 0.0), dict(saved.get("tracker_ids", {}))
-        run_id = self._run_ids.get(cfg.logger.name)
-        self.tracker = GuardedTracker(from_config(cfg), run_dir, run_id, frames)
-        self._run_ids[cfg.logger.name] = self.tracker.run_id
+        self._dir, self._title = run_dir, f"{cfg.recipe} on {cfg.env.id}"
+        # The jobs of a parallel sweep share a terminal, which the sweep itself reports to.
+        self._shows = cfg.progress and multiprocessing.parent_process() is None
+        seconds = saved.get("seconds", 0.0)
+        self.tracker = Tracking(from_config(cfg), run_dir, saved.get("tracker_ids", {}), frames)
         self.log = MetricsLog(run_dir / "metrics.csv", frames)
         self._origin = time.perf_counter() - seconds
         self._last = (frames, seconds)
@@ -42,7 +49,7 @@ class Reporter:
             miniters=1,
             unit_scale=True,
             dynamic_ncols=True,
-            disable=None if cfg.progress else True,  # None: only on a terminal or as a widget
+            disable=not (self._shows and _can_draw_bar()),
         )
 
     @property
@@ -70,10 +77,10 @@ class Reporter:
             notify(f"{frames:,} frames in {row['seconds']:.0f} s: {figures}")
 
     def draw_curve(self) -> None:
-        draw_curve(self._dir / "curve.png", self.log.rows(), self._title)
+        draw_curve(self._dir, self._title)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"seconds": self.seconds, "tracker_ids": self._run_ids}
+        return {"seconds": self.seconds}
 
     def close(self, error: BaseException | None) -> None:
         self._bar.close()

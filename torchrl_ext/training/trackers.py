@@ -2,51 +2,80 @@
 
 from __future__ import annotations
 
-import importlib.util
+import hashlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torchrl_ext.config.keys import flatten
-from torchrl_ext.errors import UsageError, missing_extra, notify
+from torchrl_ext.config.keys import essentials, flatten
+from torchrl_ext.errors import notify
+
+_SECONDS_TO_CONNECT, SECONDS_TO_FINISH = 30, 120
 
 
 class Tracker:
-    """The local logger, which adds nothing to the run's own files.
+    """`run_id` is what a run that resumes from `frames` passes back, to go on with one record."""
 
-    `run_id` is what a run that resumes from `frames` passes back, to go on with the same record.
-    """
+    run_id: str | None
+    takes_files = False
 
     def __init__(
         self, config: Mapping[str, Any], run_dir: Path, run_id: str | None, frames: int
     ) -> None:
-        self.run_id = run_id
+        raise NotImplementedError
 
     def log(self, frames: int, metrics: Mapping[str, float]) -> None:
-        pass
+        raise NotImplementedError
+
+    def attach(self, frames: int, agent: Path, video: Path | None) -> None:
+        """Called at the end of a finished run, if it `takes_files`."""
 
     def close(self, error: BaseException | None) -> None:
-        pass
+        raise NotImplementedError
+
+
+def setting_of(config: Mapping[str, Any]) -> str:
+    """A name that the seeds of one setting share."""
+    own = sorted((key, str(value)) for key, value in essentials(config).items() if key != "seed")
+    digest = hashlib.sha256(repr(own).encode()).hexdigest()[:6]
+    return f"{config['recipe']}-{config['env']['id']}"[:100] + f"-{digest}"
 
 
 class _Wandb(Tracker):
+    takes_files = True
+
     def __init__(
         self, config: Mapping[str, Any], run_dir: Path, run_id: str | None, frames: int
     ) -> None:
         import wandb
 
         options = {"project": config["logger"]["project"], "name": run_dir.name, "dir": run_dir}
+        options |= {"group": setting_of(config), "config": dict(config), "reinit": "create_new"}
         if run_id:
             options |= {"id": run_id, "resume": "allow"}
         options |= config["logger"]["kwargs"]
-        self._run = wandb.init(config=dict(config), reinit="create_new", **options)
+        patience = {"init_timeout": _SECONDS_TO_CONNECT, "finish_timeout": SECONDS_TO_FINISH}
+        options["settings"] = patience | options.get("settings", {})
+        try:
+            self._run = wandb.init(**options)
+        except wandb.Error as error:
+            self._run = wandb.init(**options | {"mode": "offline"})
+            cause = str(error).splitlines()[0]
+            notify(f"W&B logs offline, for `wandb sync` to upload, because: {cause}")
         # W&B drops rows whose own step goes back, as it does after a resume.
         self._run.define_metric("*", step_metric="frames")
-        self.run_id = self._run.id
+        self._wandb, self.run_id = wandb, self._run.id
 
-    def log(self, frames: int, metrics: Mapping[str, float]) -> None:
+    def log(self, frames: int, metrics: Mapping[str, Any]) -> None:
         self._run.log({"frames": frames, **metrics})
+
+    def attach(self, frames: int, agent: Path, video: Path | None) -> None:
+        artifact = self._wandb.Artifact(f"agent-{self.run_id}", "model")
+        artifact.add_file(str(agent), "agent.pt")
+        self._run.log_artifact(artifact)
+        if video:
+            self.log(frames, {"video": self._wandb.Video(str(video), format="mp4")})
 
     def close(self, error: BaseException | None) -> None:
         self._run.finish(exit_code=0 if error is None else 1)
@@ -100,34 +129,4 @@ class _MLflow(Tracker):
         self._client.set_terminated(self.run_id, "FINISHED" if error is None else failure)
 
 
-_TRACKERS = {"local": Tracker, "wandb": _Wandb, "tensorboard": _TensorBoard, "mlflow": _MLflow}
-
-
-class GuardedTracker(Tracker):
-    """The configured tracker. It must start, but after that no failure of it stops training."""
-
-    def __init__(
-        self, config: Mapping[str, Any], run_dir: Path, run_id: str | None, frames: int
-    ) -> None:
-        self._name, self._failed = config["logger"]["name"], False
-        if self._name in ("tensorboard", "mlflow") and not importlib.util.find_spec(self._name):
-            raise missing_extra(f"logger={self._name}", self._name)
-        try:
-            self._tracker = _TRACKERS[self._name](config, run_dir, run_id, frames)
-        except Exception as error:
-            raise UsageError(f"logger={self._name} could not start: {error}") from None
-        self.run_id = self._tracker.run_id
-
-    def log(self, frames: int, metrics: Mapping[str, float]) -> None:
-        self._attempt(self._tracker.log, frames, metrics)
-
-    def close(self, error: BaseException | None) -> None:
-        self._attempt(self._tracker.close, error)
-
-    def _attempt(self, call: Any, *arguments: Any) -> None:
-        try:
-            call(*arguments)
-        except Exception as error:
-            if not self._failed:
-                notify(f"logger={self._name} failed ({error}). metrics.csv still gets every row.")
-            self._failed = True
+TRACKERS = {"wandb": _Wandb, "tensorboard": _TensorBoard, "mlflow": _MLflow}

@@ -88,6 +88,7 @@ RULES: dict[str, Rule] = {
     "model.sequence_length": count(1),
     "logger.name": one_of("local", "wandb", "tensorboard", "mlflow"),
     "logger.project": TEXT,
+    "logger.video": FLAG,
     "logger.kwargs": MAPPING,
     "optim.name": one_of("adam", "rmsprop"),
     "optim.lr": scheduled(NOT_NEGATIVE),
