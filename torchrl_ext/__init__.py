@@ -9,9 +9,13 @@ from torchrl_ext.errors import NonFiniteError, UsageError
 from torchrl_ext.registry import register_env, register_model
 
 if TYPE_CHECKING:
+    from torchrl_ext.datasets import load_dataset
+    from torchrl_ext.experiments.grid import sweep
+    from torchrl_ext.experiments.tuning import tune
     from torchrl_ext.launch import recipe
     from torchrl_ext.recipes import train
     from torchrl_ext.training.agent import Agent, load
+    from torchrl_ext.training.recording import record
     from torchrl_ext.training.result import Result
     from torchrl_ext.training.scoring import evaluate
 
@@ -22,16 +26,24 @@ __all__ = [
     "UsageError",
     "evaluate",
     "load",
+    "load_dataset",
     "recipe",
+    "record",
     "register_env",
     "register_model",
+    "sweep",
     "train",
+    "tune",
 ]
 
 # Importing torch takes seconds, which `torchrl-ext list` should not wait for.
 _LAZY = {
     "recipe": "launch",
     "train": "recipes",
+    "sweep": "experiments.grid",
+    "tune": "experiments.tuning",
+    "record": "training.recording",
+    "load_dataset": "datasets",
     "Agent": "training.agent",
     "load": "training.agent",
     "evaluate": "training.scoring",

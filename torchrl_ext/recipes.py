@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from omegaconf import DictConfig
 
 from torchrl_ext import registry
-from torchrl_ext.config import compose
+from torchrl_ext.config import compose, wandb_agent
 from torchrl_ext.errors import UsageError
 
 if TYPE_CHECKING:
@@ -44,7 +44,9 @@ class Recipe:
         return finished(cfg) or Run.execute(self.function, cfg, on_evaluation)
 
 
-def train(recipe: str | Recipe, *overrides: str, config_dir: Path | str | None = None) -> Result:
+def train(
+    recipe: str | Path | Recipe, *overrides: str, config_dir: Path | str | None = None
+) -> Result:
     """Run a recipe with Hydra overrides, as in `train("sac", "env.id=Pendulum-v1")`."""
     target = Target.of(recipe, config_dir)
     return target.start(target.configure(*overrides))
@@ -60,15 +62,19 @@ class Target:
 
     @classmethod
     def of(
-        cls, recipe: str | Recipe, config_dir: Path | str | None, name: str | None = None
+        cls, recipe: str | Path | Recipe, config_dir: Path | str | None, name: str | None = None
     ) -> Target:
         if not isinstance(recipe, Recipe):
+            file = Path(recipe).expanduser()
+            if config_dir is None and file.suffix == ".yaml" and file.is_file():
+                return cls(file.stem, None, file.parent.absolute())
             return cls(str(recipe).removesuffix(".yaml"), None, config_dir)
         own = recipe if recipe.script else None
         return cls(name or recipe.name, own, config_dir or recipe.config_dir)
 
     def configure(self, *overrides: str) -> DictConfig:
         script = self.own.script if self.own else None
+        overrides += tuple(wandb_agent.overrides())
         return compose(self.name, *overrides, config_dir=self.config_dir, script=script)
 
     def start(self, cfg: DictConfig, on_evaluation: OnEvaluation | None = None) -> Result:

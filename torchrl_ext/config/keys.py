@@ -10,6 +10,11 @@ from omegaconf import OmegaConf
 from torchrl_ext.config.rules import RULES
 
 _SCHEDULE_KEYS = {"start", "end", "over", "shape"}
+# How a run is carried out and watched, as against what it learns.
+CIRCUMSTANCES = (
+    *("device", "compile", "threads", "progress", "imports", "log_every", "logger", "checkpoint"),
+    *("ray", "out", "resume"),
+)
 
 
 def flatten(
@@ -32,6 +37,11 @@ def flatten(
 def settings(config: Mapping[Any, Any]) -> dict[str, Any]:
     """Like `flatten`, but a schedule or a mapping such as `env.kwargs` stays one value."""
     return flatten(config, lambda key, value: key in RULES or is_schedule(value))
+
+
+def essentials(config: Mapping[Any, Any]) -> dict[str, Any]:
+    """The `settings` that make one experiment differ from another."""
+    return {k: v for k, v in settings(config).items() if k.partition(".")[0] not in CIRCUMSTANCES}
 
 
 def is_schedule(value: Any) -> bool:

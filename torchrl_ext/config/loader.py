@@ -88,7 +88,13 @@ class Loader:
 
     def groups(self) -> list[str]:
         """Those that users choose from."""
-        names = set(self.hydra.list_groups("")) - {"hydra", "script", "shared", *FOLDER_KEYS}
+        names = set(self.hydra.list_groups("")) - {
+            "hydra",
+            "script",
+            "shared",
+            "space",
+            *FOLDER_KEYS,
+        }
         return sorted(name for name in names if self.options(name))
 
     def is_for_hydra(self, override: Override) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -21,6 +22,22 @@ _PATH_KEY = re.compile(r"\+*(out|resume|start_from|groups\.\w+\.frozen)")
 
 def quoted(text: object) -> str:
     return QuotedString(str(text), Quote.single).with_quotes()
+
+
+def spelt(value: Any) -> str:
+    """`value` as it would be typed."""
+    if isinstance(value, Mapping):
+        return f"{{{','.join(f'{key}:{spelt(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spelt, value))}]"
+    if isinstance(value, str):
+        is_word = re.fullmatch(r"(?i)(?!(true|false|null|inf|nan)$)[a-z][\w.-]*", value, re.ASCII)
+        return value if is_word else quoted(value)
+    return "null" if value is None else str(value).lower()
+
+
+def lines_of(overrides: Iterable[Override]) -> list[str]:
+    return [str(override.input_line) for override in overrides]
 
 
 def parse(overrides: Iterable[str], loader: ConfigLoader) -> list[Override]:

@@ -11,28 +11,31 @@ from pathlib import Path
 from torchrl_ext.training.files import naming_failures, write_text
 
 
+def read_rows(path: Path) -> list[dict[str, str]]:
+    if not path.exists():
+        return []
+    text = path.read_text(encoding="utf-8")
+    # A killed run may have left half a line.
+    return list(csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1])))
+
+
 class MetricsLog:
     def __init__(self, path: Path, up_to_frames: int) -> None:
         """Keeps the rows up to `up_to_frames`. A resumed run will log the later ones again."""
         self.path = path
         self._columns, self._last = ["frames"], -1
         if path.exists():
-            self._rewrite([row for row in self.rows() if int(row["frames"]) <= up_to_frames])
-
-    def rows(self) -> list[dict[str, str]]:
-        if not self.path.exists():
-            return []
-        text = self.path.read_text(encoding="utf-8")
-        # A killed run may have left half a line.
-        return list(csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1])))
+            self._rewrite(
+                [row for row in read_rows(self.path) if int(row["frames"]) <= up_to_frames]
+            )
 
     def add(self, frames: int, metrics: Mapping[str, float]) -> None:
         row = {"frames": str(frames)} | {name: f"{value:.10g}" for name, value in metrics.items()}
         if frames == self._last:
-            *rows, last = self.rows()
+            *rows, last = read_rows(self.path)
             self._rewrite([*rows, last | row])
         elif self._last < 0 or not row.keys() <= set(self._columns):
-            self._rewrite([*self.rows(), row])
+            self._rewrite([*read_rows(self.path), row])
         else:
             with naming_failures(self.path), self.path.open("a", encoding="utf-8") as file:
                 csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)

@@ -6,7 +6,7 @@ import json
 import platform
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -17,9 +17,11 @@ from omegaconf import DictConfig
 from torchrl_ext.config.resume import saved_config
 from torchrl_ext.errors import notify
 from torchrl_ext.training.files import replacing, write_text
+from torchrl_ext.training.metrics_log import read_rows
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 _PACKAGES = ("torchrl-ext", "torch", "torchrl", "tensordict", "gymnasium", "vmas", "numpy")
 
@@ -38,6 +40,20 @@ class Result:
         summary = json.loads(Path(run_dir, "result.json").read_text(encoding="utf-8"))
         figures = {name: summary[name] for name in ("eval_return", "frames", "seconds")}
         return cls(Path(run_dir), summary=summary, **figures)
+
+    def __str__(self) -> str:
+        return (
+            f"eval_return {self.eval_return:.1f} after {self.frames:,} frames in "
+            f"{self.seconds:.0f} s. Saved in {self.dir}"
+        )
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        """Draw the training and evaluation returns, by default in a new pyplot figure."""
+        from matplotlib import pyplot
+
+        axes = axes or pyplot.subplots()[1]
+        _plot(axes, self.dir, f"{self.summary['recipe']} on {self.summary['env']}")
+        return axes
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -85,12 +101,20 @@ def _commit(folder: Path) -> str | None:
     )
 
 
-def draw_curve(path: Path, rows: Sequence[Mapping[str, str]], title: str) -> None:
+def draw_curve(run_dir: Path, title: str) -> None:
     from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.4, 4))
+    figure.subplots_adjust(0.13, 0.12, 0.97, 0.92)  # A layout engine would draw it twice.
+    _plot(figure.subplots(), run_dir, title)
+    with replacing(run_dir / "curve.png") as file:
+        figure.savefig(file, format="png", dpi=120)
+
+
+def _plot(axes: Axes, run_dir: Path, title: str) -> None:
     from matplotlib.ticker import EngFormatter
 
-    figure = Figure(figsize=(6.4, 4), layout="constrained")
-    axes = figure.subplots()
+    rows = read_rows(run_dir / "metrics.csv")
     for name, label, style in (
         ("episode_return", "training", "-"),
         ("eval_return", "evaluation", "o-"),
@@ -104,5 +128,3 @@ def draw_curve(path: Path, rows: Sequence[Mapping[str, str]], title: str) -> Non
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
-    with replacing(path) as file:
-        figure.savefig(file, format="png", dpi=120)

@@ -1,0 +1,5 @@
+optim.lr: tag(log, interval(1e-4, 1e-2))
+gamma: choice(0.9, 0.95, 0.98, 0.99, 0.995)
+gae_lambda: choice(0.9, 0.95, 1.0)
+entropy_coeff: choice(0.0, 0.001, 0.01)
+rollout_steps: choice(5, 16, 32)

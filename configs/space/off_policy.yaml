@@ -1,0 +1,6 @@
+optim.lr: tag(log, interval(1e-4, 3e-3))
+gamma: choice(0.9, 0.95, 0.98, 0.99, 0.995)
+batch_size: choice(64, 128, 256)
+tau: tag(log, interval(0.002, 0.05))
+exploration_noise: interval(0.05, 0.4)
+target_every: choice(64, 256, 1024, 4096)

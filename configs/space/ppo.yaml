@@ -1,0 +1,6 @@
+optim.lr: tag(log, interval(1e-4, 1e-2))
+gamma: choice(0.9, 0.95, 0.98, 0.99, 0.995)
+gae_lambda: choice(0.8, 0.9, 0.95, 0.98)
+clip_epsilon: choice(0.1, 0.2, 0.3)
+entropy_coeff: choice(0.0, 0.001, 0.01)
+epochs: choice(4, 10, 20)

@@ -1,0 +1,1 @@
+"""Many runs at once: grids, and searches for the best setting."""

@@ -1,0 +1,60 @@
+"""One run of many, which is done at most once however often it is asked for."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from omegaconf import DictConfig
+
+from torchrl_ext.config.keys import essentials
+from torchrl_ext.config.overrides import quoted
+from torchrl_ext.config.resume import saved_config
+from torchrl_ext.definitions import Definitions
+from torchrl_ext.errors import UsageError
+from torchrl_ext.recipes import Target
+
+if TYPE_CHECKING:
+    from torchrl_ext.training.loop import OnEvaluation
+    from torchrl_ext.training.result import Result
+
+
+class Job:
+    """It can be pickled, and takes along the envs and models that `definitions` names."""
+
+    def __init__(
+        self, target: Target, overrides: Sequence[str], folder: Path, definitions: Definitions
+    ) -> None:
+        self._definitions = definitions
+        self.target, self.overrides, self.folder = target, overrides, folder
+
+    def run(self, on_evaluation: OnEvaluation | None = None) -> tuple[Result, float]:
+        """Start the run, go on with it or read it. The number is its `eval.metric`."""
+        if not self.folder.parent.is_dir():
+            raise UsageError(
+                f"This machine lacks {self.folder.parent}. Put `out` on shared storage."
+            )
+        cfg = self.target.configure(*self.overrides, f"out={quoted(self.folder)}")
+        if (self.folder / "config.yaml").exists():
+            self._refuse_changed(cfg)
+            cfg.resume = str(self.folder)
+        result = self.target.start(cfg, on_evaluation)
+        return result, result.summary[cfg.eval.metric]
+
+    def _refuse_changed(self, cfg: DictConfig) -> None:
+        wanted = essentials(cfg)
+        for key, saved in essentials(saved_config(self.folder)).items():
+            if wanted.get(key) != saved:
+                raise UsageError(
+                    f"{self.folder} holds a run whose {key} was {saved!r}, not "
+                    f"{wanted.get(key)!r}. Give the changed sweep another `out`."
+                )
+
+
+def cause_of(error: Exception) -> str:
+    """A mistake needs only its message. An error in the user's code keeps its traceback."""
+    if isinstance(error, UsageError):
+        return str(error)
+    return "\n" + "".join(traceback.format_exception(error))

@@ -1,0 +1,222 @@
+"""Search for the best setting, score it again on fresh seeds, and write it as a recipe."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import math
+import shlex
+import statistics
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import filelock
+import optuna
+from omegaconf import DictConfig, OmegaConf
+from optuna.trial import TrialState
+
+from torchrl_ext.config.folders import made_for_use, new_folder, refuse_taken
+from torchrl_ext.config.keys import essentials, settings
+from torchrl_ext.config.loader import Loader
+from torchrl_ext.definitions import Definitions
+from torchrl_ext.errors import UsageError, notify
+from torchrl_ext.experiments.job import Job, cause_of
+from torchrl_ext.experiments.pool import Execute, run_all, side_by_side
+from torchrl_ext.experiments.space import Space
+from torchrl_ext.experiments.study import Study
+from torchrl_ext.recipes import Recipe, Target
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Far from the seeds that users type, so that those stay fresh for a comparison.
+_FIRST_TRIAL_SEED = 1000
+_STEPS_PER_SEED = 10
+_HOPELESS_AFTER = 5
+
+
+@dataclass(frozen=True)
+class Tuned:
+    dir: Path
+    config: Path
+    """The best setting, as a recipe that `train` takes."""
+    overrides: list[str]
+    trial_score: float
+    """Optimistic, since it is the highest of many noisy scores."""
+    scores: dict[int, float]
+    """By fresh seed."""
+    study: optuna.Study = field(repr=False)
+
+    @property
+    def score(self) -> float:
+        return statistics.fmean(self.scores.values())
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        return self.study.trials_dataframe(("number", "state", "value", "params"))
+
+    def __str__(self) -> str:
+        return (
+            f"The best setting is {' '.join(self.overrides)}\nIt scored {self.trial_score:.4g} in "
+            f"the search, and {self.score:.4g} on fresh seeds "
+            f"({', '.join(f'{score:.4g}' for score in self.scores.values())}).\n"
+            f"Train it with: torchrl-ext train {shlex.quote(str(self.config))}"
+        )
+
+
+def tune(
+    recipe: str | Path | Recipe,
+    *overrides: str,
+    trials: int = 20,
+    seeds: int = 3,
+    fresh_seeds: int = 5,
+    prune: bool = True,
+    jobs: int | None = None,
+    storage: str | None = None,
+    ray: bool = False,
+    config_dir: Path | str | None = None,
+) -> Tuned:
+    """Search the overrides that have several values, or else the recipe's default space.
+
+    The same `out` goes on with a study until it has `trials` trials.
+    """
+    for name, count in (("trials", trials), ("seeds", seeds), ("fresh_seeds", fresh_seeds)):
+        if count < 1:
+            raise UsageError(f"{name} must be at least 1, not {count}.")
+    target = Target.of(recipe, config_dir)
+    space = Space(target, overrides)
+    cfg = target.configure(*space.fixed)
+    if cfg.resume:
+        raise UsageError("To go on with a study, run it again with the same `out`.")
+    if storage and not cfg.out:
+        raise UsageError("A shared study takes its name from its folder, so give it an `out`.")
+    out = Path(cfg.out or new_folder(f"{target.name}-tuning")).expanduser().absolute()
+    refuse_taken(out)
+    first = space.seeds[0] if space.seeds else _FIRST_TRIAL_SEED
+    own_seeds = space.seeds if len(space.seeds) > 1 else list(range(first, first + seeds))
+    terms = {"space": space.typed, "seeds": own_seeds, **essentials(cfg)}
+    with made_for_use(out, [".study.lock"]), _quiet_optuna():
+        search = _Search(target, space, Study(out, storage, space, terms, prune), out)
+        notify(f"Searching {' '.join(space.typed)} in {out}")
+        work = functools.partial(search.work, trials, own_seeds, space.point_of(cfg))
+        side_by_side(work, jobs, cfg.ray if ray else None, most=trials)
+        fresh = (seed for seed in itertools.count() if seed not in own_seeds)
+        with filelock.FileLock(out / ".best.lock"):
+            chosen = list(itertools.islice(fresh, fresh_seeds))
+            return search.conclude(chosen, jobs, cfg.ray if ray else None)
+
+
+class _Search:
+    def __init__(self, target: Target, space: Space, study: Study, out: Path) -> None:
+        self._target, self._space, self._study, self._out = target, space, study, out
+        self._definitions = Definitions(*space.configs)
+        self._failures_here = 0
+
+    def work(
+        self, budget: int, seeds: Sequence[int], first: Mapping[str, Any], execute: Execute
+    ) -> None:
+        study = self._study
+        while self._failures_here < _HOPELESS_AFTER or study.trials(TrialState.COMPLETE):
+            with study.next_trial(budget, first) as trial:
+                if trial is None:
+                    return
+                jobs = self._jobs(trial.params, seeds, study.folder(trial.number))
+                try:
+                    score = execute(functools.partial(_score, trial, jobs))
+                except optuna.TrialPruned:
+                    study.optuna.tell(trial, state=TrialState.PRUNED)
+                    outcome = "was pruned"
+                except Exception as error:
+                    study.optuna.tell(trial, state=TrialState.FAIL)
+                    self._failures_here += 1
+                    outcome = f"failed: {cause_of(error)}"
+                else:
+                    study.optuna.tell(trial, score)
+                    outcome = f"scored {score:.4g}"
+                notify(f"Trial {trial.number} ({_shown(trial.params)}) {outcome}")
+
+    def conclude(self, seeds: Sequence[int], jobs: int | None, ray: DictConfig | None) -> Tuned:
+        if not self._study.trials(TrialState.COMPLETE):
+            raise UsageError(f"No trial of the study in {self._out} has been completed.")
+        if running := self._study.trials(TrialState.RUNNING):
+            notify(f"Other workers still have {len(running)} trials, and may find a better one.")
+        best = self._study.optuna.best_trial
+        lines = self._space.lines(best.params)
+        config = self._out / f"{self._target.name}_tuned.yaml"
+        _write_recipe(config, self._target.configure(*lines), best.number)
+        folder = self._out / "best" / f"trial={best.number}"
+        folder.mkdir(parents=True, exist_ok=True)
+        runs = self._jobs(best.params, seeds, folder)
+        scores = run_all([functools.partial(_final_score, job) for job in runs], jobs, ray)
+        chosen = lines[len(self._space.fixed) :]
+        by_seed = dict(zip(seeds, scores, strict=True))
+        return Tuned(self._out, config, chosen, best.values[0], by_seed, self._study.optuna)
+
+    def _jobs(self, chosen: Mapping[str, Any], seeds: Sequence[int], folder: Path) -> list[Job]:
+        lines = [*self._space.lines(chosen), "progress=false"]
+        return [
+            Job(self._target, [*lines, f"seed={seed}"], folder / f"seed={seed}", self._definitions)
+            for seed in seeds
+        ]
+
+
+def _score(trial: optuna.Trial, jobs: Sequence[Job]) -> float:
+    """The mean over seeds. The pruner sees each evaluation of the first, then each later mean."""
+    cfg = jobs[0].target.configure(*jobs[0].overrides)
+
+    def report(step: int, score: float) -> None:
+        with _quiet_optuna():  # A resumed trial may report a step again.
+            trial.report(score, step)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+
+    def on_evaluation(frames: int, figures: Mapping[str, float]) -> None:
+        if frames < cfg.frames:
+            report(_STEPS_PER_SEED * frames // cfg.frames, figures[cfg.eval.metric])
+
+    scores: list[float] = []
+    for job in jobs:
+        if scores:
+            report(_STEPS_PER_SEED * len(scores), statistics.fmean(scores))
+        scores.append(job.run(None if scores else on_evaluation)[1])
+        if not math.isfinite(scores[-1]):
+            raise UsageError(f"Its {cfg.eval.metric} is {scores[-1]}.")
+    return statistics.fmean(scores)
+
+
+def _final_score(job: Job) -> float:
+    return job.run()[1]
+
+
+def _shown(chosen: Mapping[str, Any]) -> str:
+    return " ".join(
+        f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in chosen.items()
+    )
+
+
+def _write_recipe(path: Path, cfg: DictConfig, number: int) -> None:
+    """All that differs from the common defaults, so that it needs no other file."""
+    base = settings(Loader().load("base"))
+    written = OmegaConf.create({"defaults": ["base", "_self_"]})
+    for key, value in (essentials(cfg) | {"imports": cfg.imports}).items():
+        if key not in ("recipe", "seed") and value != base.get(key, ...):
+            OmegaConf.update(written, key, value)
+    title = f"# {cfg.recipe}, with the best setting of a search (trial {number}).\n"
+    path.write_text(title + OmegaConf.to_yaml(written), encoding="utf-8")
+
+
+@contextlib.contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            warnings.filterwarnings("ignore", "The reported value is ignored")
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
