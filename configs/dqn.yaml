@@ -22,6 +22,7 @@ model:
   hidden: [128, 128]
 actor:
   dueling: false
+  epsilon_spread: 0.0
   atoms: 1
   v_min: -100.0
   v_max: 100.0

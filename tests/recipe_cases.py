@@ -34,6 +34,15 @@ TINY_TEAMS = {
     **dict.fromkeys(("iddpg", "maddpg", "isac", "masac", "iql_marl", "qmix", "vdn"), _TEAM_REPLAY),
 }
 
+_ACTORS = ("env.num_envs=4", "rollout_steps=8")
+_ACTORS_REPLAY = (*_ACTORS, *_OFF_POLICY, "updates_per_frame=0.25")
+TINY_ACTORS = {  # tests/distributed trains these.
+    "apex": (*_ACTORS_REPLAY, "target_every=64"),
+    "r2d2": (*_ACTORS_REPLAY, "target_every=64", "model.memory_size=16", "model.sequence_length=4"),
+    "impala": (*_ACTORS, "model.hidden=[32]", "optim.lr=1e-2"),
+    "sac_async": (*_ACTORS_REPLAY, "env.kwargs.continuous=true", "updates_per_frame=0.5"),
+}
+
 
 @contextlib.contextmanager
 def parts_of_run():

@@ -2,14 +2,14 @@
 
 import pytest
 import torch
-from recipe_cases import OFF_POLICY, TINY, TINY_TEAMS, parts_of_run
+from recipe_cases import OFF_POLICY, TINY, TINY_ACTORS, TINY_TEAMS, parts_of_run
 
 import torchrl_ext as tx
 from torchrl_ext.config import recipe_names
 
 
 def test_every_recipe_has_a_tiny_case():
-    assert set(recipe_names()) == {*TINY, *TINY_TEAMS}
+    assert set(recipe_names()) == {*TINY, *TINY_ACTORS, *TINY_TEAMS}
 
 
 @pytest.mark.parametrize("recipe", TINY)
