@@ -1,7 +1,7 @@
 .PHONY: benchmark benchmark-memory benchmark-time-to-score scores
 
 # Speed beside Stable-Baselines3, SBX, BenchMARL and TorchRL's example scripts.
-benchmark: .venv/.installed-dev .venv-peers/.installed .venv-benchmarl/.installed
+benchmark: .venv/.installed-dev .venv-peers/.installed .venv-benchmarl/.installed .venv-d3rlpy/.installed
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 # Wall time until MAPPO reaches a return on VMAS balance, beside TorchRL's example script.
@@ -24,4 +24,9 @@ scores: .venv/.installed-dev
 	test -x .venv-benchmarl/bin/python || $(PYTHON) -m venv .venv-benchmarl
 	.venv-benchmarl/bin/python -m pip install --quiet --requirement $<
 	.venv-benchmarl/bin/python -m pip install --quiet --no-deps benchmarl==1.5.2
+	touch $@
+
+.venv-d3rlpy/.installed: benchmarks/d3rlpy.txt
+	test -x .venv-d3rlpy/bin/python || $(PYTHON) -m venv .venv-d3rlpy
+	.venv-d3rlpy/bin/python -m pip install --quiet --requirement $<
 	touch $@
