@@ -10,14 +10,17 @@ from torchrl_ext.registry import register_env, register_model
 
 if TYPE_CHECKING:
     from torchrl_ext.datasets import load_dataset
+    from torchrl_ext.deploy import export
     from torchrl_ext.experiments.grid import sweep
     from torchrl_ext.experiments.tuning import tune
     from torchrl_ext.launch import recipe
     from torchrl_ext.recipes import train
+    from torchrl_ext.reports import report
     from torchrl_ext.training.agent import Agent, load
     from torchrl_ext.training.recording import record
     from torchrl_ext.training.result import Result
     from torchrl_ext.training.scoring import evaluate
+    from torchrl_ext.training.video import record_video as video
 
 __all__ = [
     "Agent",
@@ -25,15 +28,18 @@ __all__ = [
     "Result",
     "UsageError",
     "evaluate",
+    "export",
     "load",
     "load_dataset",
     "recipe",
     "record",
     "register_env",
     "register_model",
+    "report",
     "sweep",
     "train",
     "tune",
+    "video",
 ]
 
 # Importing torch takes seconds, which `torchrl-ext list` should not wait for.
@@ -44,6 +50,9 @@ _LAZY = {
     "tune": "experiments.tuning",
     "record": "training.recording",
     "load_dataset": "datasets",
+    "report": "reports",
+    "export": "deploy",
+    "video": "training.video:record_video",
     "Agent": "training.agent",
     "load": "training.agent",
     "evaluate": "training.scoring",
@@ -54,4 +63,5 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    module, _, attribute = _LAZY[name].partition(":")
+    return getattr(import_module(f"{__name__}.{module}"), attribute or name)

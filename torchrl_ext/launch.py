@@ -24,11 +24,14 @@ class Script(Recipe):
             launch(self, sys.argv[1:])
 
 
-def recipe(name: str) -> Callable[[Function], Script]:
-    """Make `function(cfg, run)` a recipe whose config is `name`.yaml."""
+def recipe(name: str, starts_runs: bool = False) -> Callable[[Function], Script]:
+    """Make `function(cfg, run)` a recipe whose config is `name`.yaml.
+
+    One that `starts_runs` of other recipes is `function(cfg)`, and returns its own `Result`.
+    """
     if not isinstance(name, str):
         raise UsageError('Give the recipe the name of its config: @recipe("name").')
-    return lambda function: Script(name, function)
+    return lambda function: Script(name, function, starts_runs)
 
 
 def launch(own: Recipe | None, argv: Sequence[str]) -> None:

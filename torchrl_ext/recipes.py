@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
 
@@ -17,16 +17,15 @@ from torchrl_ext.config import compose, wandb_agent
 from torchrl_ext.errors import UsageError
 
 if TYPE_CHECKING:
-    from torchrl_ext.training import Run
     from torchrl_ext.training.loop import OnEvaluation
     from torchrl_ext.training.result import Result
 
-Function = Callable[[DictConfig, "Run"], None]
+Function = Callable[..., Any]
 
 
 class Recipe:
-    def __init__(self, name: str, function: Function) -> None:
-        self.name, self.function = name, function
+    def __init__(self, name: str, function: Function, starts_runs: bool = False) -> None:
+        self.name, self.function, self._starts_runs = name, function, starts_runs
         self.__doc__ = function.__doc__ or function.__globals__.get("__doc__")
         # A user's own recipe has a `script` name and may have its config beside its file.
         self.script: str | None = None
@@ -41,6 +40,8 @@ class Recipe:
         from torchrl_ext.training import Run
         from torchrl_ext.training.result import finished
 
+        if self._starts_runs:
+            return self.function(cfg)
         return finished(cfg) or Run.execute(self.function, cfg, on_evaluation)
 
 
@@ -78,14 +79,17 @@ class Target:
         return compose(self.name, *overrides, config_dir=self.config_dir, script=script)
 
     def start(self, cfg: DictConfig, on_evaluation: OnEvaluation | None = None) -> Result:
+        return self.recipe_for(cfg)(cfg, on_evaluation)
+
+    def recipe_for(self, cfg: DictConfig) -> Recipe:
         folder = str(Path(self.config_dir or "").expanduser().absolute())
         if folder not in sys.path:
             sys.path.append(folder)
         if self.own:
-            return self.own(cfg, on_evaluation)
+            return self.own
         module = registry.import_module(cfg.script)
         found = [value for value in vars(module).values() if isinstance(value, Recipe)]
         found = [each for each in found if each.function.__module__ == module.__name__] or found
         if len(found) != 1:
             raise UsageError(f"script={cfg.script} must define one @recipe, not {len(found)}.")
-        return found[0](cfg, on_evaluation)
+        return found[0]

@@ -101,7 +101,7 @@ def test_a_stop_during_the_last_round_loses_no_result(train, unbroken):
 
 
 def test_a_signal_during_the_last_save_is_not_swallowed(train, monkeypatch):
-    draw = "torchrl_ext.training.reporter.draw_curve"
+    draw = "torchrl_ext.training.curves.save"
     monkeypatch.setattr(draw, lambda *_: signal.raise_signal(signal.SIGTERM))
     with pytest.raises(Interrupted, match="after finishing"):
         train(*PPO, "out=run")

@@ -17,7 +17,7 @@ _SHARED = (
     *("resume", "start_from", "progress", "log_every", "env", "groups", "self_play", "collector"),
     *("logger", "eval", "checkpoint", "buffer", "rollout_steps", "batch_size", "epochs"),
     *("rollouts_kept", "target_kl", "warmup_frames", "updates_per_frame", "model.sequence_length"),
-    *("normalize.observations", "normalize.advantages", "ray"),
+    *("normalize.observations", "normalize.advantages", "dataset", "online", "ray"),
 )
 
 

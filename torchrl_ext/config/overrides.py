@@ -46,8 +46,11 @@ def parse(overrides: Iterable[str], loader: ConfigLoader) -> list[Override]:
         if not isinstance(line, str):
             raise UsageError(f'Give each override as text like "seed=1", not {line!r}.')
         key, _, value = line.partition("=")
+        if key == "dataset" and not value.startswith("{"):
+            key, line = "dataset.id", f"dataset.id={value}"
         # Hydra would read 2024 as a number and a,b as a sweep, and refuse spaces and accents.
         is_path = bool(_PATH_KEY.fullmatch(key)) and value not in ("", "null")
+        is_path |= key == "dataset.id" and value not in ("", "null") and "," not in value
         needs_quotes = is_path and value[0] not in "'\""
         try:
             parsed += parser.parse_overrides([f"{key}={quoted(value)}" if needs_quotes else line])

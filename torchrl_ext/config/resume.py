@@ -30,6 +30,12 @@ _CHANGEABLE = (
     "eval.max_steps",
     "collector.timeout",
     "ray",
+    "dataset.id",  # for a file that has moved: the run checks its contents
+    "dataset.memory_map",
+    "online.after",
+    "agent",
+    "jobs",
+    "on_ray",
 )
 _FOR_EVALUATION = ("env", "groups", "eval", "seed", "imports")
 
@@ -58,20 +64,22 @@ def resumed(asked: DictConfig, named: Collection[str], implied: Collection[str])
         raise UsageError(f"{run_dir} is a run of the script {cfg.script}, not of {asked.script}.")
     saved, saved_parts = settings(cfg), flatten(cfg)
     for key, value in settings(asked).items():
-        if key not in saved:  # newer than the run
-            OmegaConf.update(cfg, key, value)
+        is_changeable = any(is_within(key, each) for each in _CHANGEABLE)
+        if key not in saved or (is_changeable and key in named):  # newer than the run, or retyped
+            OmegaConf.update(cfg, key, value, merge=False)
             continue
         for part, wanted in flatten({key: value}).items():
             is_named = any(is_within(part, name) or is_within(name, part) for name in named)
             if key in FOLDER_KEYS or saved_parts.get(part, ...) == wanted:
                 continue
-            if any(is_within(key, changeable) for changeable in _CHANGEABLE):
+            if is_changeable:
                 if is_named:
                     OmegaConf.update(cfg, part, wanted)
             elif is_named or part in implied:
+                changeable = [c for c in _CHANGEABLE if any(is_within(k, c) for k in saved)]
                 raise UsageError(
                     f"A resumed run keeps its settings, and {key} was {saved[key]!r}, not "
-                    f"{value!r}. These can change: {', '.join(_CHANGEABLE)}."
+                    f"{value!r}. These can change: {', '.join(changeable)}."
                 )
     cfg.resume = str(run_dir)
     return cfg

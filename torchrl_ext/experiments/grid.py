@@ -175,7 +175,7 @@ def _attempt(job: Job, execute: Execute) -> float:
 
 def _train(job: Job) -> tuple[str, float]:
     result, score = job.run()
-    return str(result), score  # A `Result` would make the sweep's own process import torch.
+    return str(result), score or 0.0  # A `Result` would make the sweep's own process import torch.
 
 
 def checked_one_by_one(target: Target, values: Sequence[Sequence[str]]) -> list[DictConfig]:

@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 from torchrl_ext.config.keys import essentials
 from torchrl_ext.config.overrides import quoted
 from torchrl_ext.config.resume import saved_config
+from torchrl_ext.config.rules.offline import FROM_DATASET
 from torchrl_ext.definitions import Definitions
 from torchrl_ext.errors import UsageError
 from torchrl_ext.recipes import Target
@@ -30,8 +31,8 @@ class Job:
         self._definitions = definitions
         self.target, self.overrides, self.folder = target, overrides, folder
 
-    def run(self, on_evaluation: OnEvaluation | None = None) -> tuple[Result, float]:
-        """Start the run, go on with it or read it. The number is its `eval.metric`."""
+    def run(self, on_evaluation: OnEvaluation | None = None) -> tuple[Result, float | None]:
+        """Start the run, go on with it or read it. The number is its `eval.metric`, if any."""
         if not self.folder.parent.is_dir():
             raise UsageError(
                 f"This machine lacks {self.folder.parent}. Put `out` on shared storage."
@@ -41,12 +42,13 @@ class Job:
             self._refuse_changed(cfg)
             cfg.resume = str(self.folder)
         result = self.target.start(cfg, on_evaluation)
-        return result, result.summary[cfg.eval.metric]
+        return result, result.summary.get(cfg.eval.metric)
 
     def _refuse_changed(self, cfg: DictConfig) -> None:
         wanted = essentials(cfg)
         for key, saved in essentials(saved_config(self.folder)).items():
-            if wanted.get(key) != saved:
+            is_left_open = "dataset" in cfg and (key, wanted.get(key)) in FROM_DATASET.items()
+            if not is_left_open and wanted.get(key) != saved:
                 raise UsageError(
                     f"{self.folder} holds a run whose {key} was {saved!r}, not "
                     f"{wanted.get(key)!r}. Give the changed sweep another `out`."

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import math
 import shlex
 import statistics
 import warnings
@@ -32,6 +31,8 @@ from torchrl_ext.recipes import Recipe, Target
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from torchrl_ext.training.loop import OnEvaluation
 
 # Far from the seeds that users type, so that those stay fresh for a comparison.
 _FIRST_TRIAL_SEED = 1000
@@ -182,14 +183,15 @@ def _score(trial: optuna.Trial, jobs: Sequence[Job]) -> float:
     for job in jobs:
         if scores:
             report(_STEPS_PER_SEED * len(scores), statistics.fmean(scores))
-        scores.append(job.run(None if scores else on_evaluation)[1])
-        if not math.isfinite(scores[-1]):
-            raise UsageError(f"Its {cfg.eval.metric} is {scores[-1]}.")
+        scores.append(_final_score(job, None if scores else on_evaluation))
     return statistics.fmean(scores)
 
 
-def _final_score(job: Job) -> float:
-    return job.run()[1]
+def _final_score(job: Job, on_evaluation: OnEvaluation | None = None) -> float:
+    _, score = job.run(on_evaluation)
+    if score is None:
+        raise UsageError("It has no env to be scored in. Give it an env.id.")
+    return score
 
 
 def _shown(chosen: Mapping[str, Any]) -> str:

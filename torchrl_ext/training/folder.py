@@ -15,7 +15,7 @@ from torchrl_ext.training.files import naming_failures, write_text
 
 
 def choose_folder(cfg: DictConfig) -> Path:
-    folder = Path(cfg.resume or cfg.out or new_folder(f"{cfg.recipe}-{cfg.env.id}"))
+    folder = Path(cfg.resume or cfg.out or new_folder(f"{cfg.recipe}-{cfg.env.id or 'dataset'}"))
     folder = folder.expanduser().absolute()
     if not cfg.resume:
         with naming_failures(folder):

@@ -14,8 +14,8 @@ from tqdm.auto import tqdm
 
 from torchrl_ext.errors import notify
 from torchrl_ext.plain_data import from_config
+from torchrl_ext.training import curves
 from torchrl_ext.training.metrics_log import MetricsLog
-from torchrl_ext.training.result import draw_curve
 from torchrl_ext.training.tracking import Tracking
 
 
@@ -32,7 +32,7 @@ class Reporter:
     def __init__(
         self, cfg: DictConfig, run_dir: Path, frames: int, saved: Mapping[str, Any]
     ) -> None:
-        self._dir, self._title = run_dir, f"{cfg.recipe} on {cfg.env.id}"
+        self._dir, self._names = run_dir, (cfg.recipe, cfg.env.id)
         # The jobs of a parallel sweep share a terminal, which the sweep itself reports to.
         self._shows = cfg.progress and multiprocessing.parent_process() is None
         seconds = saved.get("seconds", 0.0)
@@ -42,7 +42,7 @@ class Reporter:
         self._last = (frames, seconds)
         self._shown: dict[str, str] = {}
         self._bar = _Bar(
-            desc=self._title,
+            desc=curves.title_of(*self._names),
             total=cfg.frames,
             initial=min(frames, cfg.frames),
             unit=" frames",
@@ -77,7 +77,7 @@ class Reporter:
             notify(f"{frames:,} frames in {row['seconds']:.0f} s: {figures}")
 
     def draw_curve(self) -> None:
-        draw_curve(self._dir, self._title)
+        curves.save(self._dir, *self._names)
 
     def state_dict(self) -> dict[str, Any]:
         return {"seconds": self.seconds}

@@ -1,4 +1,4 @@
-"""What a finished run leaves: `result.json` and `curve.png`."""
+"""What a finished run leaves in `result.json`."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from omegaconf import DictConfig
 
 from torchrl_ext.config.resume import saved_config
 from torchrl_ext.errors import notify
-from torchrl_ext.training.files import replacing, write_text
-from torchrl_ext.training.metrics_log import read_rows
+from torchrl_ext.training import curves
+from torchrl_ext.training.files import write_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +29,8 @@ _PACKAGES = ("torchrl-ext", "torch", "torchrl", "tensordict", "gymnasium", "vmas
 @dataclass(frozen=True)
 class Result:
     dir: Path
-    eval_return: float
+    eval_return: float | None
+    """None if the run learned from a dataset and had no env."""
     frames: int
     seconds: float
     summary: dict[str, Any] = field(repr=False)
@@ -42,18 +43,14 @@ class Result:
         return cls(Path(run_dir), summary=summary, **figures)
 
     def __str__(self) -> str:
-        return (
-            f"eval_return {self.eval_return:.1f} after {self.frames:,} frames in "
-            f"{self.seconds:.0f} s. Saved in {self.dir}"
-        )
+        score = "Done" if self.eval_return is None else f"eval_return {self.eval_return:.1f}"
+        return f"{score} after {self.frames:,} frames in {self.seconds:.0f} s. Saved in {self.dir}"
 
-    def plot(self, axes: Axes | None = None) -> Axes:
-        """Draw the training and evaluation returns, by default in a new pyplot figure."""
+    def plot(self) -> Axes:
+        """Draw what `curve.png` shows in a new pyplot figure."""
         from matplotlib import pyplot
 
-        axes = axes or pyplot.subplots()[1]
-        _plot(axes, self.dir, f"{self.summary['recipe']} on {self.summary['env']}")
-        return axes
+        return curves.draw(pyplot.figure(), self.dir, self.summary["recipe"], self.summary["env"])
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -99,32 +96,3 @@ def _commit(folder: Path) -> str | None:
     return (
         subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.strip() or None
     )
-
-
-def draw_curve(run_dir: Path, title: str) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6.4, 4))
-    figure.subplots_adjust(0.13, 0.12, 0.97, 0.92)  # A layout engine would draw it twice.
-    _plot(figure.subplots(), run_dir, title)
-    with replacing(run_dir / "curve.png") as file:
-        figure.savefig(file, format="png", dpi=120)
-
-
-def _plot(axes: Axes, run_dir: Path, title: str) -> None:
-    from matplotlib.ticker import EngFormatter
-
-    rows = read_rows(run_dir / "metrics.csv")
-    for name, label, style in (
-        ("episode_return", "training", "-"),
-        ("eval_return", "evaluation", "o-"),
-    ):
-        points = [(int(row["frames"]), float(row[name])) for row in rows if row.get(name)]
-        if points:
-            axes.plot(*zip(*points, strict=True), style, label=label, markersize=4)
-            axes.legend(frameon=False)
-    axes.set(xlabel="frames", ylabel="episode return")
-    axes.set_title(title, parse_math=False)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set_xlim(left=0)
-    axes.grid(alpha=0.3)
