@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
@@ -40,6 +40,13 @@ class Workers(Simulator):
 
     def seed(self, seed: int) -> None:
         self._ask_all("seed", seed)
+
+    def set_scenario(self, copies: Indices, scenarios: Sequence[Mapping[str, Any]]) -> None:
+        own = {}
+        for index, rows in enumerate(self._rows):
+            if len(chosen := np.flatnonzero((rows.start <= copies) & (copies < rows.stop))):
+                own[index] = (copies[chosen] - rows.start, [scenarios[at] for at in chosen])
+        self._ask("set_scenario", own)
 
     def reset(self, copies: Indices) -> Arrays:
         own = [copies[(r.start <= copies) & (copies < r.stop)] - r.start for r in self._rows]
@@ -84,6 +91,7 @@ class _Worker:
         simulator = self.simulator = pickle.loads(packed)(copies)
         simulator.first_copy = first_copy
         self.reset, self.step = simulator.reset, simulator.step
+        self.set_scenario = simulator.set_scenario
         return simulator.copies, simulator.dialect, simulator.time_limit
 
     def seed(self, seed: int) -> None:
