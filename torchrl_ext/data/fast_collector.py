@@ -13,7 +13,10 @@ from torchrl.collectors import BaseCollector
 from torchrl.envs import EnvBase
 
 from torchrl_ext.data.acting import Acting
+from torchrl_ext.data.recovery import retake
 from torchrl_ext.envs.batched import stepper_for
+from torchrl_ext.envs.episodes import DONE, TRUNCATED
+from torchrl_ext.envs.restarts import LostEpisodesError
 from torchrl_ext.envs.spaces import Arrays, Key
 from torchrl_ext.errors import UsageError
 from torchrl_ext.graph import Compiler
@@ -60,15 +63,26 @@ class FastCollector(BaseCollector):
                 decided = acting(now)
                 if not self._by_time:
                     self._allocate(self._by_time, {k: now[k] for k in self._root_keys} | decided)
-                for key, column in self._by_time.items():
-                    column[step] = decided[key] if key in decided else now[key]
-                after, _ = stepper.step_and_reset(decided)
+                self._record(step, now, decided)
+                try:
+                    after, _ = stepper.step_and_reset(decided)
+                except LostEpisodesError as lost:
+                    now, decided, after, restarted = retake(lost, stepper, acting, decided)
+                    self._record(step, now, decided)
+                    if step:  # Their last real step is where those episodes end.
+                        done = self._next_by_time[DONE][step - 1]
+                        self._next_by_time[TRUNCATED][step - 1, restarted] |= ~done[restarted]
+                        done[restarted] = True
                 if not self._next_by_time:
                     self._allocate(self._next_by_time, after, "next")
                 for key, column in self._next_by_time.items():
                     column[step] = after[key]
             self._frames += self.frames_per_batch
             yield self.rollout if self.return_same_td else self.rollout.clone()
+
+    def _record(self, step: int, now: Arrays, decided: Arrays) -> None:
+        for key, column in self._by_time.items():
+            column[step] = decided[key] if key in decided else now[key]
 
     def _allocate(self, columns: Arrays, example: Arrays, *prefix: str) -> None:
         batch = self.rollout.batch_size
