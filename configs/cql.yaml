@@ -8,17 +8,16 @@ defaults:
   - preset: null
   - script: cql
 
-frames: 5_000
 batch_size: 128
 policy_delay: 1
 target_entropy: auto
 loss:
-  min_q_weight: 1.0
+  min_q_weight: 0.02
   temperature: 1.0
   num_random: 4
   with_lagrange: false
   lagrange_thresh: 5.0
   max_q_backup: false
   deterministic_backup: true
-  alpha_init: 1.0
+  alpha_init: 0.02
   fixed_alpha: false

@@ -10,4 +10,4 @@ defaults:
 
 loss:
   expectile: 0.7
-  temperature: 3.0
+  temperature: 15.0

@@ -1,6 +1,6 @@
 # Offline TD3 with a cloning term, for bounded continuous actions.
 defaults:
-  - shared/offline
+  - shared/offline_values
   - shared/own_critic
   - _self_
   - env: gym
@@ -8,10 +8,9 @@ defaults:
   - preset: null
   - script: td3_bc
 
-tau: 0.02
 num_critics: 2
 policy_delay: 2
 loss:
-  alpha: 2.5
+  alpha: 20.0
   policy_noise: 0.2
   noise_clip: 0.5

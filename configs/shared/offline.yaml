@@ -4,11 +4,11 @@ defaults:
   - dataset
   - _self_
 
-frames: 10_000
+frames: 5_000
 batch_size: 256
 env:
   num_envs: 10  # so that an evaluation's episodes run side by side
 normalize:
   observations: true
 optim:
-  lr: 1e-3
+  lr: {start: 3e-3, end: 0}

@@ -1,9 +1,8 @@
 # @package _global_
 defaults:
-  - offline
+  - offline_values
   - _self_
 
-tau: 0.02
 online:
   after: null
   share: 0.5

@@ -14,6 +14,5 @@ actor:
 eval:
   target_return: null
 optim:
-  lr: {start: 3e-3, end: 0}
   weight_decay: 1e-4
   max_grad_norm: 1.0

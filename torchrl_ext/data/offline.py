@@ -69,7 +69,8 @@ class DatasetBuffer(TransitionBuffer):
 class Offline(Source):
     """Each frame is one minibatch of the dataset, whose `fingerprint` a resumed run must match.
 
-    A policy with memory gets its `batch_size` steps as sequences of `sequence_length`.
+    A policy with memory gets its `batch_size` steps as sequences of `sequence_length`. With
+    `scale_rewards`, they are divided by the size of the dataset's largest.
     """
 
     def __init__(
@@ -81,6 +82,7 @@ class Offline(Source):
         batch_size: int,
         sequence_length: int = 1,
         burn_in: int = 0,
+        scale_rewards: bool = False,
     ) -> None:
         super().__init__(policy, batch_size, frames_per_round=1)
         (actor,), self._fingerprint, self._frames = policy.actors, fingerprint, 0
@@ -89,6 +91,7 @@ class Offline(Source):
         rows = max(batch_size // (length or 1), 1)
         self.buffer = DatasetBuffer(actor, columns, rows, length=length, burn_in=burn_in)
         self._in_graph, self._sampled = Minibatch(self._sample, ()), TensorDict()
+        self._reward_unit = (scale_rewards and float(abs(columns["next", "reward"]).max())) or 1.0
         for first in range(0, len(columns[IS_INIT]), _ROWS_PER_PASS) if policy.normalize else ():
             span = slice(first, first + _ROWS_PER_PASS)
             view = {key: torch.from_numpy(columns[key][span]) for key in actor.group.observations}
@@ -112,10 +115,14 @@ class Offline(Source):
         return Minibatch(self._assemble, tuple(self._sampled.values(True, True)))
 
     def _sample(self) -> TensorDictBase:
-        return prepared(self.buffer.sample(), self.policy)
+        return self.rescaled(prepared(self.buffer.sample(), self.policy))
 
     def _assemble(self, *tensors: Tensor) -> TensorDictBase:
-        return prepared(assembled(self._sampled, tensors), self.policy)
+        return self.rescaled(prepared(assembled(self._sampled, tensors), self.policy))
+
+    def rescaled(self, batch: TensorDictBase) -> TensorDictBase:
+        key = (self.policy.groups[0].name, "next", "reward")
+        return batch.set(key, batch[key] / self._reward_unit)
 
     def updates_within(self, frames: int) -> int:
         return frames
@@ -172,7 +179,7 @@ class OfflineThenOnline(Source):
             yield Minibatch(self._mixed, recorded.arguments)
 
     def _mixed(self, *arguments: Tensor) -> TensorDictBase:
-        recorded, own = self._fetchers[0](*arguments), self._fetchers[1]()
+        recorded, own = self._fetchers[0](*arguments), self.offline.rescaled(self._fetchers[1]())
         return torch.cat([own.select(*recorded.keys(True, True)), recorded[len(own) :]])
 
     def updates_within(self, frames: int) -> int:

@@ -148,6 +148,7 @@ class Run:
             batch_size=cfg.batch_size,
             sequence_length=length,
             burn_in=length // 4 if cfg.model.memory else 0,
+            scale_rewards=cfg.normalize.get("rewards", False),
         )
         if "online" not in cfg or cfg.online.after is None:
             return offline

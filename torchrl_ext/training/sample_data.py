@@ -30,7 +30,7 @@ _SAC = ("sac", "frames=6000", "model.hidden=[64,64]", "batch_size=128", "optim.l
 _PPO = ("ppo", "frames=30720")
 _STAGES, _REFERENCE_EPISODES = 20, 32
 # The middling players of mixed data: how far each has come from random play towards the expert.
-_SKILLS, _NOISE = (0.1, 0.25, 0.5), 0.2
+_SKILLS, _NOISE = (0.1, 0.25, 0.5), 0.5
 
 
 def sample_dataset(cfg: DictConfig, group: Group) -> Path:

@@ -4,5 +4,7 @@ defaults:
 
 tau: 0.005
 gamma: 0.99
+normalize:
+  rewards: false
 loss:
   alpha: 2.5

@@ -42,6 +42,7 @@ RULES: dict[str, Rule] = {
     "dataset.teacher_frames": or_else(count(1), None),
     "eval.reference_returns": or_else(or_else(_REFERENCES, "auto"), None),
     "eval.target_return": or_else(NUMBER, None),
+    "normalize.rewards": FLAG,
     "online.after": or_else(count(0), None),
     "online.share": SHARE,
     "online.updates_per_frame": POSITIVE,
