@@ -10,9 +10,11 @@ from torch import Tensor
 from torchrl.envs import EnvBase
 
 from torchrl_ext.data.acting import Acting
+from torchrl_ext.data.recovery import retake
 from torchrl_ext.envs import EnvMaker
 from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.episodes import DONE, LENGTH
+from torchrl_ext.envs.restarts import LostEpisodesError
 from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.envs.transforms import load_transform_state
 from torchrl_ext.errors import NonFiniteError, notify
@@ -76,7 +78,11 @@ class Evaluator:
                 if cancelled():
                     return {}
                 self._refuse_non_finite(now)
-                after, now = stepper.step_and_reset(decided := self._acting(now))
+                try:
+                    after, now = stepper.step_and_reset(decided := self._acting(now))
+                except LostEpisodesError as lost:
+                    _, decided, after, _ = retake(lost, stepper, self._acting, decided)
+                    now = stepper.now
                 for copy in after[DONE].nonzero()[0]:
                     if owed[copy]:
                         owed[copy] -= 1
