@@ -23,7 +23,7 @@ from torchrl_ext.envs.episodes import (
     Episodes,
     Lives,
 )
-from torchrl_ext.envs.simulator import Simulator
+from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, as_key, choices, fitted, to_spec
 
 
@@ -123,7 +123,7 @@ class Stepper(Protocol):
 
     @property
     def now(self) -> Arrays: ...
-    def reset(self) -> Arrays: ...
+    def reset(self, copies: Indices | None = None) -> Arrays: ...
     def step_and_reset(self, actions: Arrays) -> tuple[Arrays, Arrays]: ...
     def state_dict(self) -> dict[str, Any] | None: ...
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
@@ -140,8 +140,12 @@ class _TransformedStepper:
         self._carrier = TensorDict()
         self.now: Arrays = {}
 
-    def reset(self) -> Arrays:
-        return self._carry(self._env.reset())
+    def reset(self, copies: Indices | None = None) -> Arrays:
+        if copies is None:
+            return self._carry(self._env.reset())
+        mask = torch.zeros(*self._env.batch_size, 1, dtype=torch.bool)
+        mask[copies] = True
+        return self._carry(self._env.reset(self._carrier.set("_reset", mask)))
 
     def step_and_reset(self, actions: Arrays) -> tuple[Arrays, Arrays]:
         for key in self._env.action_keys:

@@ -12,6 +12,7 @@ import gymnasium
 from torchrl.envs import EnvBase
 
 from torchrl_ext import registry
+from torchrl_ext.definitions import Definitions
 from torchrl_ext.envs.batched import BatchedEnv
 from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.gym import GymSimulator
@@ -61,6 +62,7 @@ class EnvMaker:
     ) -> None:
         self.config, self._players = _DEFAULTS | from_config(config), players
         self.config["curriculum"] = _DEFAULTS["curriculum"] | self.config["curriculum"]
+        self._definitions = Definitions(self.config["transforms"])
         self._factory = self._find_factory()
 
     def __call__(self, seed: int, num_envs: int | None = None, trains: bool = False) -> EnvBase:
@@ -132,6 +134,8 @@ class EnvMaker:
         named, continuous = registry.parameters_of(factory), self.config["continuous_actions"]
         if "num_envs" in named:
             kwargs = kwargs | {"num_envs": copies}
+        if "wants_state" in named:
+            kwargs = kwargs | {"wants_state": wants_state}
         if "continuous_actions" in named and continuous is not None:
             kwargs = {"continuous_actions": continuous} | kwargs
         registry.check_arguments(factory, "env.kwargs", **kwargs)
