@@ -63,6 +63,8 @@ def test_names_stay_short_and_distinct():
     made = report("r")
     assert list(made.table.setting) == ["sac #2", "sac #1", "ppo #2", "ppo #1"]
     assert made.table.differences[1] == "tau=0.123456701"
+    store("r/short", 9, recipe="dqn", frames=40)
+    assert list(report("r").table.setting[:2]) == ["dqn (40 frames)", "sac #2 (100 frames)"]
 
 
 def test_an_envs_arguments_make_another_task():
@@ -132,6 +134,7 @@ def test_unfinished_and_damaged_runs_are_listed_and_not_scored():
     statuses = ["finished", "finished", "unfinished", "damaged", "damaged", "unscored"]
     assert list(made.runs.status) == statuses
     assert made.runs.remark[1].startswith("no curve")
+    assert noted(made, "missing from the curves: 1")
     assert made.runs.frames[2] == 100
     assert made.table[["iqm", "runs", "unfinished"]].to_numpy().tolist() == [[2, 2, 3]]
 

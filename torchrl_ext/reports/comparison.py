@@ -126,6 +126,8 @@ class Comparison:
         ):
             if counts[status]:
                 notes.append(f"Left out of the scores as {status}: {counts[status]:,}. {reason}")
+        if curveless := sum(run.status == FINISHED and bool(run.remark) for run in self.runs):
+            notes.append(f"Scored, but missing from the curves: {curveless:,}. See their remarks.")
         seeds = [len(each) for (_, s), each in self._scores.items() if s in self._rivals]
         if any(count < FEWEST_SEEDS for count in seeds):
             notes.append(f"A score from fewer than {FEWEST_SEEDS} seeds has no interval.")
@@ -193,6 +195,8 @@ def _score(run: StoredRun, metric: str, frames: int | None) -> None:
         score = np.interp(frames, x, y, left=np.nan, right=np.nan) if len(x) else np.nan
     if np.isfinite(score):
         run.score = float(score)
+        if not len(run.curve(metric)[0]):
+            run.remark = run.remark or f"no curve: metrics.csv has no {metric}"
     else:
         run.status = UNSCORED
         run.remark = f"no {metric}" + (f" on both sides of frame {frames:,}" if frames else "")

@@ -214,7 +214,7 @@ def _short(name: str, width: int = 34) -> str:
 
 def _title(comparison: Comparison) -> str:
     tasks = comparison.pooled_tasks
-    return textwrap.fill(tasks[0], 60) if len(tasks) == 1 else f"{len(tasks)} tasks"
+    return textwrap.fill(tasks[0], 70) if len(tasks) == 1 else f"{len(tasks)} tasks"
 
 
 def _score_name(comparison: Comparison) -> str:

@@ -15,7 +15,14 @@ from torchrl_ext.errors import unknown
 from torchrl_ext.reports.runs import StoredRun
 
 # These decide what a score means.
-_TASK_KEYS = ("env.suite", "env.id", "env.kwargs", "env.max_steps", "eval.max_steps")
+_TASK_KEYS = (
+    "env.suite",
+    "env.id",
+    "env.kwargs",
+    "env.scenario",
+    "env.max_steps",
+    "eval.max_steps",
+)
 # These change speed, rounding or what is recorded, and not what is learned.
 _IGNORED_KEYS = (
     "seed",
@@ -31,6 +38,7 @@ _IGNORED_KEYS = (
     "checkpoint",
     "eval",
     "env.workers",
+    "collector.timeout",
     "buffer.storage",
     "ray",
 )
@@ -76,7 +84,7 @@ def assign(runs: Sequence[StoredRun], by: Collection[str] = ()) -> None:
     for env, same_env in grouped(runs, lambda run: _text(run.config.get("env.id"))).items():
         keys = varying(same_env, of_task)
         for same in grouped(same_env, lambda run: str(picked(run, keys))).values():  # noqa: B023
-            tasks.append((env, _brief(picked(same[0], keys)), same))
+            tasks.append((env, _brief(picked(same[0], keys)), "", same))
     for name, (*_, same) in zip(_names(tasks), tasks, strict=True):
         for run in same:
             run.task = name
@@ -91,10 +99,10 @@ def assign(runs: Sequence[StoredRun], by: Collection[str] = ()) -> None:
         for role, same_role in grouped(same_recipe, lambda run: run.role).items():
             keys = varying_within_a_task(same_role)
             for same in grouped(same_role, lambda run: str(picked(run, keys))).values():  # noqa: B023
-                details = _brief(picked(same[0], keys - {"frames"}))
+                details, budget = _brief(picked(same[0], keys - {"frames"})), ""
                 if budgets_differ and not varying(same, ["frames"]):
-                    details += f" ({abbreviated(same[0].config['frames'])} frames)"
-                settings.append((f"{recipe} {role}".strip(), details.strip(), same))
+                    budget = f" ({abbreviated(same[0].config['frames'])} frames)"
+                settings.append((f"{recipe} {role}".strip(), details, budget, same))
     for name, (*_, same) in zip(_names(settings), settings, strict=True):
         for run in same:
             run.setting = name
@@ -140,15 +148,18 @@ def _brief(values: _Values) -> str:
     return " ".join(parts)
 
 
-def _names(groups: Sequence[tuple[str, str, object]]) -> list[str]:
-    """A stem and its details, or a stem and a number if those are too long or not unique."""
-    full = [f"{stem} {details}".strip() for stem, details, _ in groups]
+def _names(groups: Sequence[tuple[str, str, str, object]]) -> list[str]:
+    """A stem and its details, or a stem and a number if those are too long or not unique.
+
+    Either ends in its suffix.
+    """
+    full = [f"{stem} {details}".strip() + suffix for stem, details, suffix, _ in groups]
     counts, numbers, names = Counter(full), Counter[str](), []
-    for name, (stem, details, _) in zip(full, groups, strict=True):
+    for name, (stem, details, suffix, _) in zip(full, groups, strict=True):
         is_clear = counts[name] == 1 and len(details) <= _LONGEST_NAME
         while not is_clear:
             numbers[stem] += 1
-            name = f"{stem} #{numbers[stem]}"
+            name = f"{stem} #{numbers[stem]}{suffix}"
             is_clear = name not in counts
         names.append(name)
     return names
