@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import inspect
+import math
 import pkgutil
 import random
 import warnings
@@ -68,7 +69,10 @@ class _Hanabi(TurnGame):
     def reset(self, seed: int | None) -> Moment:
         if seed is not None:
             self._deals = random.Random(seed)
-        return super().reset(self._deals.getrandbits(31))
+        moment = super().reset(self._deals.getrandbits(31))
+        # Shimmy counts dealt cards as moves, and so would cut long games off before their end.
+        self.env.unwrapped.hanabi_env.game_length = -math.inf
+        return moment
 
 
 def _game(env: Any) -> Game:
