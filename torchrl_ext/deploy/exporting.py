@@ -13,7 +13,6 @@ import onnx
 from torchrl_ext.deploy import checking
 from torchrl_ext.deploy.onnx_graph import MEMORY, NEXT_MEMORY, Interface, Port, inputs_of, to_onnx
 from torchrl_ext.deploy.step import Step
-from torchrl_ext.envs.episodes import Episodes
 from torchrl_ext.errors import UsageError, notify
 from torchrl_ext.seeding import RandomStream
 from torchrl_ext.training import checkpoints
@@ -71,7 +70,7 @@ def _trial(
         raise UsageError(
             f"The agent takes no {'.'.join(name)} of shape {shape}, as this env gives."
         )
-    return checking.played(agent, Episodes(env.simulator)), "from the env"
+    return checking.played(agent, env.episodes), "from the env"
 
 
 def _described(ports: list[Port], memory: str, memory_size: int) -> dict[str, Any]:

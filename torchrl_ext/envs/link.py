@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
 import json
 import os
 import re
 import selectors
+import socket
 import ssl
 import time
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from torchrl_ext.envs import http_messages
 from torchrl_ext.envs.launched import Launched
 from torchrl_ext.envs.wire import MALFORMED, TOKEN_VARIABLE
 from torchrl_ext.errors import UsageError
@@ -64,15 +65,14 @@ class Link:
 
     def __init__(self, server: Server, timeout: float, patience: float) -> None:
         self.server, self._timeout, self._patience = server, timeout, patience
-        self._headers = {"Content-Type": "application/json"}
-        if token := read_token():
-            self._headers["Authorization"] = f"Bearer {token}"
+        host = f"[{server.host}]" if ":" in server.host else server.host.encode("idna").decode()
+        self._headers = f"Authorization: Bearer {token}\r\n" if (token := read_token()) else ""
         if server.launched:
             server.launched.acquire()
-        kind = (
-            http.client.HTTPSConnection if server.scheme == "https" else http.client.HTTPConnection
-        )
-        self._connection = kind(server.host, server.current_port, timeout=timeout)
+        self._headers += f"Host: {host}:{server.current_port}\r\n"
+        self._socket: socket.socket | None = None
+        self._selector: selectors.BaseSelector
+        self._replies: http_messages.Stream
         self._session = ""
 
     def open(self, options: dict[str, Any]) -> dict[str, Any]:
@@ -108,21 +108,20 @@ class Link:
 
     def receive(self) -> Any:
         with self._watching():
-            response = self._connection.getresponse()
-            is_too_large = (response.length or 0) > _LARGEST_REPLY
-            content = b"" if is_too_large else response.read(response.length or _LARGEST_REPLY)
-            if is_too_large or len(content) == _LARGEST_REPLY:
-                raise UsageError(f"{self.server} sent a reply of over 1 GiB.")
-            if response.length:
-                raise http.client.IncompleteRead(b"", response.length)
-            response.close()
-        if response.status in _GONE and (self._session or response.status != 404):
+            words, headers = http_messages.read_head(self._replies)
+            if not (words[0].startswith("HTTP/") and words[1:] and words[1].isdecimal()):
+                raise UsageError(f"What answers at {self.server} does not speak HTTP.")
+            status = int(words[1])
+            content = http_messages.read_body(self._replies, headers, _LARGEST_REPLY, status != 204)
+            if http_messages.is_last(words[0], headers):
+                self._disconnect()
+        if status in _GONE and (self._session or status != 404):
             self._session = ""
-            raise LinkLostError(f"status {response.status}")
-        if response.status == 401:
+            raise LinkLostError(f"status {status}")
+        if status == 401:
             raise UsageError(f"{self.server} needs its token. Put it in {TOKEN_VARIABLE}.")
-        if response.status != 200:
-            raise UsageError(f"{self.server} answered {response.status}: {_reason(content)}")
+        if status // 100 != 2:
+            raise UsageError(f"{self.server} answered {status}: {_reason(content)}")
         with self.reading():
             return json.loads(content)
 
@@ -136,28 +135,47 @@ class Link:
 
     def _request(self, method: str, path: str, body: dict[str, Any]) -> None:
         with self._watching():
-            if _was_closed(self._connection.sock):  # Servers close connections that lie idle.
-                self._connection.close()
-            content = json.dumps(body, separators=(",", ":")).encode()
-            url = f"{self.server.path}/v1/sessions{path}"
-            self._connection.request(method, url, content, self._headers)
+            if self._socket is None or self._selector.select(0):  # Servers close idle connections.
+                self._connect()
+            assert self._socket is not None
+            line = f"{method} {self.server.path}/v1/sessions{path} HTTP/1.1"
+            self._socket.sendall(http_messages.message(line, self._headers, body))
+
+    def _connect(self) -> None:
+        self._disconnect()
+        server = self.server
+        connected = socket.create_connection((server.host, server.current_port), self._timeout)
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        if server.scheme == "https":
+            context = ssl.create_default_context()
+            connected = context.wrap_socket(connected, server_hostname=server.host)
+        self._socket, self._replies = connected, connected.makefile("rb")
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(connected, selectors.EVENT_READ)
+
+    def _disconnect(self) -> None:
+        if self._socket is not None:
+            for part in (self._selector, self._replies, self._socket):
+                part.close()
+            self._socket = None
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            self._connection.close()
+            self._disconnect()
             if isinstance(error, ssl.SSLCertVerificationError):
                 raise UsageError(f"{self.server} is not trusted: {error.verify_message}.") from None
-            if not isinstance(error, OSError | http.client.HTTPException):
+            if isinstance(error, http_messages.MessageError):
+                raise UsageError(f"The reply of {self.server} cannot be read. {error}") from None
+            if not isinstance(error, OSError):
                 raise
             launched = self.server.launched
             if isinstance(error, TimeoutError) and launched and launched.has_answered:
                 launched.stop()
             self._session = ""
-            cause = getattr(error, "strerror", None) or type(error).__name__
-            raise LinkLostError(cause) from None
+            raise LinkLostError(error.strerror or error) from None
 
     def _end_session(self) -> None:
         if self._session:
@@ -168,7 +186,7 @@ class Link:
 
     def close(self) -> None:
         self._end_session()
-        self._connection.close()
+        self._disconnect()
         if self.server.launched:
             self.server.launched.release()
 
@@ -178,14 +196,6 @@ def read_token() -> str:
     if not re.fullmatch(r"[!-~]*", token):
         raise UsageError(f"{TOKEN_VARIABLE} must be printable ASCII with no spaces.")
     return token
-
-
-def _was_closed(sock: Any) -> bool:
-    if sock is None:
-        return False
-    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
-        selector.register(sock, selectors.EVENT_READ)
-        return bool(selector.select(0))
 
 
 def _reason(content: bytes) -> str:

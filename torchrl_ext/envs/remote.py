@@ -13,14 +13,13 @@ from torchrl_ext.envs import wire
 from torchrl_ext.envs.episodes import LIVES, SUCCESS
 from torchrl_ext.envs.launched import Command, Launched
 from torchrl_ext.envs.link import Link, LinkLostError, Server
+from torchrl_ext.envs.remote_share import Share
 from torchrl_ext.envs.rendering import Picture
 from torchrl_ext.envs.restarts import LostEpisodesError
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, joined
-from torchrl_ext.errors import UsageError, notify
+from torchrl_ext.errors import UsageError
 from torchrl_ext.seeding import derive_seed
-
-_MOST_LOSSES_IN_A_ROW = 10
 
 
 def ids() -> list[str]:
@@ -63,73 +62,14 @@ def factory_for(env_id: str, max_steps: int | None) -> Callable[..., Simulator]:
     return make
 
 
-class _Share:
-    """The copies that one server holds."""
-
-    def __init__(self, link: Link, options: dict[str, Any], first: int) -> None:
-        self.link, self.options = link, options
-        self.description = link.open(options)
-        with link.reading():
-            self.copies = int(self.description.pop("copies", options["copies"]))
-        self.rows = slice(first, first + self.copies)
-        self.seed: int | None = None
-        self.root_seed = self.losses = self.losses_in_a_row = 0
-        self.is_fresh = True
-        """Its session has had no reset yet."""
-        self.stale = np.ones(self.copies, bool)
-        """The copies whose episodes are not the ones that the caller has seen."""
-        self.reply: Arrays | None = None
-        """A step that it has taken while another server failed to."""
-
-    def reopen(self, options: dict[str, Any]) -> None:
-        description = self.link.open(options)
-        if description.pop("copies", options["copies"]) != self.copies or any(
-            description.get(name) != self.description.get(name) for name in ("groups", "time_limit")
-        ):
-            raise UsageError(f"{self.link.server} came back with another env.")
-        self.options, self.is_fresh, self.stale[:], self.reply = options, True, True, None
-
-    def recover(self, cause: LinkLostError) -> None:
-        self.losses, self.losses_in_a_row = self.losses + 1, self.losses_in_a_row + 1
-        if self.losses_in_a_row > _MOST_LOSSES_IN_A_ROW:
-            raise UsageError(
-                f"{self.link.server} failed {self.losses_in_a_row} times without finishing an "
-                f"episode ({cause}). If it is only slow, raise env.kwargs.timeout."
-            )
-        notify(f"Lost the episodes at {self.link.server} ({cause}). Waiting for it to answer.")
-        self.reopen(self.options)
-        if self.seed is None:  # The first seed again would repeat the first episodes.
-            self.seed = derive_seed(self.root_seed, "restart", self.losses)
-
-    def reset(self, own: Indices, scenarios: list[Any], fields: wire.Fields) -> Arrays:
-        """A new session's first reset is of all its copies, and the others stay stale."""
-        if not self.stale[own].all():
-            self.losses_in_a_row = 0
-        while True:
-            asked = np.arange(self.copies) if self.is_fresh else own
-            body = {"copies": asked.tolist(), "seed": self.seed}
-            if any(scenarios):
-                body["scenarios"] = [scenarios[copy] or {} for copy in asked]
-            try:
-                self.link.send("reset", body)
-                reply = self.link.receive()
-            except LinkLostError as cause:
-                self.recover(cause)
-                continue
-            with self.link.reading():
-                arrays = wire.read_arrays(reply, fields, len(asked))
-            self.seed, self.is_fresh, self.stale[own], self.reply = None, False, False, None
-            return arrays if asked is own else {key: rows[own] for key, rows in arrays.items()}
-
-
 class RemoteSimulator(Simulator):
     """Shares its copies out among servers, which step at the same time."""
 
     def __init__(self, links: Sequence[Link], copies: int, options: dict[str, Any]) -> None:
-        self._shares: list[_Share] = []
+        self._shares: list[Share] = []
         self.copies = 0
         for link, own in zip(links, np.array_split(range(copies), len(links)), strict=True):
-            self._shares.append(_Share(link, options | {"copies": len(own)}, self.copies))
+            self._shares.append(Share(link, options | {"copies": len(own)}, self.copies))
             self.copies += self._shares[-1].copies
         first = self._shares[0]
         for share in self._shares:
@@ -162,7 +102,7 @@ class RemoteSimulator(Simulator):
                 parts.append(share.reset(own, self._scenarios[rows], self._observed))
         for copy in copies:
             self._scenarios[copy] = None
-        return joined(parts)
+        return joined(parts) if len(parts) > 1 else parts[0]
 
     def _ask_for_reports(self) -> None:
         self._observed = wire.observation_fields(self.groups)
@@ -181,17 +121,14 @@ class RemoteSimulator(Simulator):
         for share in due:
             body = {"/".join(key): actions[key][share.rows].tolist() for key in self._actions}
             try:
-                share.link.send("step", body)
+                share.begin_step(body)
             except LinkLostError as cause:
                 failures[share] = cause
         for share in (share for share in due if share not in failures):
             try:
-                reply = share.link.receive()
+                share.end_step(self._stepped, self._observed)
             except LinkLostError as cause:
                 failures[share] = cause
-                continue
-            with share.link.reading():
-                share.reply = wire.read_arrays(reply, self._stepped, share.copies)
         for share, failure in failures.items():
             share.recover(failure)
         self._refuse_stale()

@@ -12,12 +12,14 @@ import socketserver
 import threading
 import traceback
 from collections.abc import Mapping
-from http.server import BaseHTTPRequestHandler
+from http import HTTPStatus
 from typing import Any
 
+from torchrl_ext.envs import http_messages
+from torchrl_ext.envs.http_messages import MessageError
 from torchrl_ext.envs.wire import TOKEN_VARIABLE
 from torchrl_ext.errors import UsageError, notify
-from torchrl_ext.serving.sessions import Body, RefusalError, Sessions
+from torchrl_ext.serving.sessions import Body, Sessions
 
 LARGEST_REQUEST = 64 << 20
 _ROUTE = re.compile(r"(POST) /v1/sessions(?:/(\w+)/(reset|step|render))?|DELETE /v1/sessions/(\w+)")
@@ -60,54 +62,43 @@ def _is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(socketserver.StreamRequestHandler):
     server: EnvServer
-    protocol_version = "HTTP/1.1"
     timeout = 60
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
-        with contextlib.suppress(ConnectionError):
-            super().handle()
+        with contextlib.suppress(OSError):  # The client has left, or has been silent too long.
+            while self._answer():
+                pass
 
-    def answer(self) -> None:
-        reply: Body
+    def _answer(self) -> bool:
+        """Whether the connection can take another request."""
         try:
-            status, reply = 200, self._reply_to(self._body())
-        except RefusalError as refusal:
-            status, reply = refusal.status, {"error": str(refusal)}
-            self.close_connection = True  # The request's body may lie unread.
-        content = json.dumps(reply, separators=(",", ":")).encode()
-        head = (
-            f"HTTP/1.1 {status} {self.responses[status][0]}\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n"
-            + "Connection: close\r\n"
-            * self.close_connection
-        )
-        self.wfile.write(f"{head}\r\n".encode() + content)
+            words, headers = http_messages.read_head(self.rfile)
+            status, reply = 200, self._reply_to(" ".join(words[:2]), self._body(headers))
+            is_last = http_messages.is_last(words[-1], headers)
+        except MessageError as refusal:  # The request's body may lie unread.
+            status, reply, is_last = refusal.status, {"error": str(refusal)}, True
+        line = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}"
+        self.wfile.write(http_messages.message(line, "Connection: close\r\n" * is_last, reply))
+        return not is_last
 
-    do_GET = do_POST = do_DELETE = answer  # noqa: N815
-
-    def _body(self) -> Body:
-        token, given = self.server.token, self.headers.get("Authorization", "")
+    def _body(self, headers: Mapping[str, str]) -> Body:
+        token, given = self.server.token, headers.get("authorization", "")
         if token and not hmac.compare_digest(given.encode(), f"Bearer {token}".encode()):
-            raise RefusalError(401, "This server needs its token.")
-        if "Origin" in self.headers:  # Any page that the user visits can reach loopback.
-            raise RefusalError(403, "This server does not answer web pages.")
-        length = self.headers.get("Content-Length", "0")
-        if "Transfer-Encoding" in self.headers or not re.fullmatch("[0-9]{1,18}", length):
-            raise RefusalError(411, "A request needs a Content-Length.")
-        if int(length) > LARGEST_REQUEST:
-            raise RefusalError(413, f"A request may have {LARGEST_REQUEST:,} bytes.")
-        content = self.rfile.read(int(length))
+            raise MessageError(401, "This server needs its token.")
+        if "origin" in headers:  # Any page that the user visits can reach loopback.
+            raise MessageError(403, "This server does not answer web pages.")
+        content = http_messages.read_body(self.rfile, headers, LARGEST_REQUEST, to_end=False)
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(body := json.loads(content or "{}"), dict):
                 return body
-        raise RefusalError(400, "A request's body must be a JSON object.")
+        raise MessageError(400, "A request's body must be a JSON object.")
 
-    def _reply_to(self, body: Body) -> Body:
-        if not (route := _ROUTE.fullmatch(f"{self.command} {self.path}")):
-            raise RefusalError(404, "A simulator is served here. Start with POST /v1/sessions.")
+    def _reply_to(self, request: str, body: Body) -> Body:
+        if not (route := _ROUTE.fullmatch(request)):
+            raise MessageError(404, "A simulator is served here. Start with POST /v1/sessions.")
         _, name, verb, ended = route.groups()
         sessions = self.server.sessions
         try:
@@ -115,14 +106,11 @@ class _Handler(BaseHTTPRequestHandler):
                 if ended:
                     return sessions.close(ended)
                 return sessions.call(name, verb, body) if verb else sessions.open(body)
-        except RefusalError:
+        except MessageError:
             raise
         except UsageError as error:
-            raise RefusalError(422, str(error)) from None
+            raise MessageError(422, str(error)) from None
         except Exception as error:
             notify(traceback.format_exc())
             cause = f"The env raised {type(error).__name__}: {error}"
-            raise RefusalError(500, f"{cause}. The server has the traceback.") from None
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
+            raise MessageError(500, f"{cause}. The server has the traceback.") from None

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from torchrl_ext.envs import EnvMaker, Simulator, wire
+from torchrl_ext.envs.episodes import TERMINATED, TRUNCATED
+from torchrl_ext.envs.http_messages import MessageError
 from torchrl_ext.envs.rendering import with_render_mode
 from torchrl_ext.envs.spaces import Arrays, fitted
 from torchrl_ext.plain_data import from_config
@@ -21,15 +23,9 @@ _IDLE_SECONDS = 3600
 Body = Mapping[str, Any]
 
 
-class RefusalError(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 def _require(condition: object, message: str) -> None:
     if not condition:
-        raise RefusalError(400, message)
+        raise MessageError(400, message)
 
 
 def _is_count(value: Any, low: int, high: int = 2**63 - 1) -> bool:
@@ -75,12 +71,16 @@ class Session:
         try:
             actions = wire.read_arrays(body, self._actions, self.simulator.copies)
         except ValueError as error:
-            raise RefusalError(400, f"This is no step: {error}.") from None
+            raise MessageError(400, f"This is no step: {error}.") from None
         for key, action in actions.items():
             if action.dtype.kind == "f":
                 _require(np.isfinite(action).all(), f"{'/'.join(key)} must be finite.")
                 actions[key] = fitted(action, self._leaves[key]).astype(action.dtype, copy=False)
-        return _written(self.simulator.step(actions))
+        after = self.simulator.step(actions)
+        finished = np.flatnonzero(after[TERMINATED] | after[TRUNCATED])
+        if body.get("then_reset") and len(finished):
+            return {**_written(after), "then_reset": _written(self.simulator.reset(finished))}
+        return _written(after)
 
     def render(self, body: Body) -> Body:
         _require(self._has_begun, "Reset the session first.")
@@ -112,7 +112,7 @@ class Sessions:
                 self.close(name)
         held = sum(session.simulator.copies for session in self._sessions.values())
         if len(self._sessions) >= MOST_SESSIONS or held + copies > 4 * MOST_COPIES:
-            raise RefusalError(429, "This server holds as many sessions and copies as it may.")
+            raise MessageError(429, "This server holds as many sessions and copies as it may.")
         config = self._config | {"max_steps": limit, "state": bool(body.get("state"))}
         config["end_on_life_loss"] = bool(body.get("lives"))
         wants_success = bool(body.get("success"))
@@ -149,7 +149,7 @@ class Sessions:
 
     def _find(self, name: str) -> Session:
         if name not in self._sessions:
-            raise RefusalError(404, "There is no such session.")
+            raise MessageError(404, "There is no such session.")
         return self._sessions[name]
 
     def _switch_to(self, session: Session | None) -> None:
