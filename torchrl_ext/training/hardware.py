@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import torch
 
 from torchrl_ext.errors import UsageError
+from torchrl_ext.seeding import random_state, set_random_state
 
 # Minibatch rows times parameters. With less than this to do, a thread costs more than it saves.
 _WORK_PER_THREAD = 8_000_000
@@ -35,7 +36,7 @@ def threads_for(work: int, available: int) -> int:
 @contextlib.contextmanager
 def tuned_process(device: torch.device) -> Iterator[None]:
     """Settings for the length of a run, put back afterwards for the notebook's sake."""
-    threads = torch.get_num_threads()
+    threads, random = torch.get_num_threads(), random_state()
     # Each full collection would otherwise walk the million objects that importing torch made.
     gc.freeze()
     try:
@@ -44,3 +45,4 @@ def tuned_process(device: torch.device) -> Iterator[None]:
     finally:
         gc.unfreeze()
         torch.set_num_threads(threads)
+        set_random_state(random)
