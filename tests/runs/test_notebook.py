@@ -21,13 +21,8 @@ def executed(*parts):
     cells = [c for p in parts for c in ([new_code_cell(p)] if isinstance(p, str) else p)]
     notebook = NotebookClient(new_notebook(cells=cells), timeout=600).execute(cwd=Path.cwd())
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    texts = (
-        o.text
-        for cell in notebook.cells
-        if cell.source in parts
-        for o in cell.outputs
-        if o.get("name") == "stdout"
-    )
+    checks = [cell.outputs for cell in notebook.cells if cell.source in parts]
+    texts = ["".join(each.text for each in own if each.get("name") == "stdout") for own in checks]
     return [json.loads(text.splitlines()[-1]) for text in texts], outputs
 
 

@@ -87,7 +87,8 @@ def test_wandb_gets_every_row_under_one_id_and_changes_nothing():
     result = tx.train("ppo", "resume=run")
     records = wandb_records("run")
     assert len({run.run_id for run in records["run"]}) == 1
-    history = [values(row.item) for row in records["history"]]
+    *history, video = [values(row.item) for row in records["history"]]
+    assert video["frames"] == 128
     assert {row["frames"]: row["loss_critic"] for row in history} == logged(result, "loss_critic")
     assert_same_run("run", tx.train(*RUN).dir)
 
