@@ -16,6 +16,7 @@ updates_per_frame: 0.25
 batch_size: 256
 buffer:
   burn_in: 0
+  keep_memory: false  # Each sequence starts from an empty belief.
 model:
   hidden: [64, 64]
   activation: silu
@@ -28,7 +29,7 @@ model:
   bins: 63
   channels: 4
 loss:
-  lambda_reco: 1.0
+  lambda_reco: 10.0  # A few small values would hardly outweigh the KL.
   lambda_dynamic: 1.0
   lambda_representation: 0.1
   free_bits: 1.0
@@ -39,8 +40,8 @@ imagination:
   entropy_bonus: 3e-4
   gradient: auto
 tau: 0.02
-actor_lr: 1e-3
+actor_lr: {start: 1e-3, end: 0}
 critic_lr: 2e-3
 optim:
-  lr: 3e-3
+  lr: {start: 3e-3, end: 3e-4}
   max_grad_norm: 100.0

@@ -12,6 +12,8 @@ model:
   classes: 16
   bins: 255
   channels: 16
+loss:
+  lambda_reco: 1.0
 imagination:
   starts: null
   horizon: 15

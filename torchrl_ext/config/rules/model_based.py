@@ -1,6 +1,7 @@
 """The keys of the model-based recipes."""
 
 from torchrl_ext.config.rules.kinds import (
+    FLAG,
     NOT_NEGATIVE,
     Rule,
     between,
@@ -11,6 +12,7 @@ from torchrl_ext.config.rules.kinds import (
 )
 
 RULES: dict[str, Rule] = {
+    "buffer.keep_memory": FLAG,
     "model.blocks": count(0),
     "model.variables": count(1),
     "model.classes": count(2),
