@@ -14,4 +14,5 @@ actor:
   dueling: false
 loss:
   min_q_weight: 1.0
+  double_dqn: true
   loss_function: l2

@@ -6,8 +6,6 @@ defaults:
 
 frames: 5_000
 batch_size: 256
-env:
-  num_envs: 10  # so that an evaluation's episodes run side by side
 normalize:
   observations: true
 optim:

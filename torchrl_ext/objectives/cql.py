@@ -10,6 +10,8 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl import objectives
 
+from torchrl_ext.objectives.dqn import DQNLoss
+
 
 class CQLLoss(objectives.CQLLoss):
     """TorchRL's loss, with the same penalty computed another way.
@@ -49,13 +51,18 @@ class CQLLoss(objectives.CQLLoss):
         return self._reduce_loss(gaps.sum(0), batch), {}
 
 
-class DiscreteCQLLoss(objectives.DiscreteCQLLoss):
-    """TorchRL's loss, which has no weight for its penalty."""
+class DiscreteCQLLoss(DQNLoss):
+    """DQN's loss and the penalty.
+
+    TorchRL's `DiscreteCQLLoss` bootstraps from the network that it trains, not from its target.
+    """
 
     def __init__(self, *args: Any, min_q_weight: float = 1.0, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.min_q_weight = min_q_weight
 
-    def cql_loss(self, batch: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
-        penalty, details = super().cql_loss(batch)
-        return self.min_q_weight * penalty, details
+    def forward(self, batch: TensorDictBase) -> TensorDictBase:
+        values = self.value_network(batch.copy())["action_value"]
+        gap = values.logsumexp(-1) - values.gather(-1, batch["action"]).squeeze(-1)
+        penalty = self.min_q_weight * self._reduce_loss(gap, batch)
+        return super().forward(batch).set("loss_cql", penalty)
