@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 from torch import Tensor
 from torchrl.envs import EnvBase
@@ -24,6 +25,7 @@ from torchrl_ext.models.rivalry import LEARNS, OUTCOMES, Rivalry, outcomes
 from torchrl_ext.seeding import RandomStream, derive_seed
 
 _CAP_WITHOUT_TIME_LIMIT = 10_000
+_CHEAP_COPIES = 16
 _NORMALIZED = "eval_normalized_score"
 
 
@@ -122,7 +124,7 @@ class Evaluator:
 
     def _opened(self) -> EnvBase:
         if self._env is None:
-            copies = min(self.episodes, self._make_env.config["num_envs"])
+            copies = min(self.episodes, _most_copies(self._make_env.config))
             self._env = self._make_env(self._seed, copies).eval()
             episodes = self._env.episodes
             limits = [limit for limit in (self._max_steps, episodes.max_steps) if limit]
@@ -136,3 +138,10 @@ class Evaluator:
     def close(self) -> None:
         if self._env is not None:
             self._env.close(raise_if_closed=False)
+
+
+def _most_copies(env: Mapping[str, Any]) -> int:
+    """As many as training has, since a copy may be dear. Gymnasium's own envs are not."""
+    spec = gymnasium.registry.get(env["id"]) if env["suite"] == "gym" else None
+    is_cheap = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
+    return max(env["num_envs"], _CHEAP_COPIES) if is_cheap else env["num_envs"]
