@@ -72,6 +72,7 @@ def self_contained() -> Iterator[None]:
         "RAY_USAGE_STATS_ENABLED": "0",
         # Otherwise a node listens everywhere, and finds its address by a route to 8.8.8.8.
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+        "RAY_worker_niceness": "0",  # At Ray's own 15, a busy machine starves them.
         "PYTHONPATH": os.pathsep.join([*sys.path, str(Path.cwd())]),
     }
     before = {name: os.environ[name] for name in settings if name in os.environ}
