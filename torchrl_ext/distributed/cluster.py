@@ -19,7 +19,8 @@ from torchrl_ext.plain_data import from_config
 
 _SECONDS_TO_CONNECT = 5
 # Hidden files often hold secrets. Ray also leaves out what .gitignore names.
-_NOT_UPLOADED = [".*", "venv/", "runs/", "checkpoints/", "wandb/", "mlruns/"]
+# The pattern `.*` would match the folder itself.
+_NOT_UPLOADED = [".?*", "venv/", "runs/", "checkpoints/", "wandb/", "mlruns/"]
 
 
 @contextlib.contextmanager
