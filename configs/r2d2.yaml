@@ -2,7 +2,7 @@
 defaults:
   - apex
   - _self_
-  - override model: lstm
+  - override model: gru
   - override script: r2d2
 
 vdn: false
@@ -20,6 +20,5 @@ loss:
   n_step: 5
   max_share: 0.9
   rescale: true
-  loss_function: l2
 optim:
   lr: {start: 2e-3, end: 0}

@@ -14,10 +14,10 @@ buffer:
   alpha: 0.6
 model:
   hidden: [128]
-  memory: gru
-  sequence_length: 8
 loss:
   n_step: 3
+normalize:
+  observations: false
 optim:
   lr: {start: 1e-3, end: 0}
 eval:
