@@ -30,7 +30,7 @@ def drawn(scenario, seed=0):
 def test_constants_ranges_and_choices_reach_each_reset():
     assert set(drawn({"level": 2})) == {2}
     assert set(drawn({"level": {"one_of": [1, 5]}})) == {1, 5}
-    assert set(drawn([{"level": 7}, {}])) == {7, 0}
+    assert set(drawn({"level": 3, "one_of": [{"level": 7}, {}]})) == {7, 3}
     ranged = drawn(scenario := {"level": {"between": [1, 2]}})
     assert 1 <= min(ranged) < 1.2 < 1.8 < max(ranged) <= 2
     assert ranged == drawn(scenario) != drawn(scenario, seed=1)

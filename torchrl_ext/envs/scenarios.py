@@ -13,8 +13,8 @@ from torchrl_ext.envs.simulator import Indices
 from torchrl_ext.errors import UsageError, notify
 from torchrl_ext.seeding import derive_seed
 
-Scenario = Mapping[str, Any] | Sequence[Mapping[str, Any]]
-"""Variables by name, or several such mappings of which each episode gets one."""
+Scenario = Mapping[str, Any]
+"""Variables by name. Each episode also gets those of one of the scenarios under `one_of`."""
 
 
 def draw(scenario: Scenario, random: np.random.Generator) -> dict[str, Any]:
@@ -31,8 +31,8 @@ def draw(scenario: Scenario, random: np.random.Generator) -> dict[str, Any]:
                 return choose(options)
         return variable
 
-    chosen = scenario if isinstance(scenario, Mapping) else choose(scenario)
-    return {name: value(variable) for name, variable in chosen.items()}
+    values = {name: value(variable) for name, variable in scenario.items() if name != "one_of"}
+    return values | draw(choose(scenario["one_of"]), random) if "one_of" in scenario else values
 
 
 class Scenarios:

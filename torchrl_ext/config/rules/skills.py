@@ -3,6 +3,7 @@
 from typing import Any
 
 from torchrl_ext.config.rules.kinds import (
+    FLAG,
     MAPPING,
     NUMBER,
     SHARE,
@@ -10,6 +11,7 @@ from torchrl_ext.config.rules.kinds import (
     count,
     list_of,
     one_of,
+    or_else,
 )
 
 
@@ -23,8 +25,10 @@ def _is_variable(value: Any) -> bool:
 
 
 def _is_scenario(value: Any) -> bool:
-    options = value if isinstance(value, list) and value else [value]
-    return all(MAPPING.accepts(each) and all(map(_is_variable, each.values())) for each in options)
+    return MAPPING.accepts(value) and all(
+        bool(item) and list_of(SCENARIO).accepts(item) if name == "one_of" else _is_variable(item)
+        for name, item in value.items()
+    )
 
 
 SCENARIO = Rule(
@@ -41,4 +45,7 @@ RULES: dict[str, Rule] = {
     ),
     "env.curriculum.threshold": SHARE,
     "env.curriculum.episodes": count(1),
+    "agent": MAPPING,
+    "jobs": or_else(count(1), "auto"),
+    "on_ray": FLAG,
 }

@@ -1,0 +1,208 @@
+"""Goals, which give a teacher its reward, success and failure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from torchrl_ext.errors import UsageError
+from torchrl_ext.skills.memory import Memory, Sensors, Value
+from torchrl_ext.skills.parts import Part, require
+
+
+class Verdict(NamedTuple):
+    """A step pays `reward`, and the rise in `potential`, which going in circles cannot earn."""
+
+    met: Tensor
+    failed: Tensor
+    reward: Tensor
+    potential: Tensor
+    shown: tuple[Tensor, ...] = ()
+    """What the goal remembers, which the skill must see to know what is asked of it."""
+
+
+class Goal(Part, nn.Module):
+    ends = False
+    """Whether meeting it finishes the task."""
+    ongoing = False
+    """Whether it pays at every step, so that an early end would be a loss."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
+        raise NotImplementedError
+
+    def __and__(self, other: Goal) -> Goal:
+        return And([self, other])
+
+    def __or__(self, other: Goal) -> Goal:
+        return Or([self, other])
+
+    def then(self, other: Goal) -> Goal:
+        return Then([self, other])
+
+
+class _OnSensor(Goal):
+    def __init__(
+        self,
+        sensor: str,
+        target: Value = 0.0,
+        tolerance: float = 0.1,
+        scale: float = 1.0,
+        weight: float = 1.0,
+    ) -> None:
+        super().__init__()
+        require(sensor, str, "sensor", "a sensor's name")
+        require(target, int | float | str | list | tuple, "target", "numbers or a sensor's name")
+        for name, value in {"tolerance": tolerance, "scale": scale, "weight": weight}.items():
+            if not isinstance(value, int | float) or not value >= 0 or scale == 0:
+                raise UsageError(f"{type(self).__name__} needs a positive {name}, not {value!r}.")
+        self.sensor, self.target, self.tolerance = sensor, target, tolerance
+        self.scale, self.weight = scale, weight
+
+    def offset(self, sensors: Sensors, memory: Memory, target: Value) -> Tensor:
+        value = memory.rows(sensors[self.sensor], f"The sensor '{self.sensor}'", single=True)
+        return value - sensors.value(target, value)
+
+    def distance(self, sensors: Sensors, memory: Memory) -> Tensor:
+        value = sensors[self.sensor]
+        offset = value - sensors.value(self.target, value)
+        if offset.ndim == memory.fresh.ndim:
+            return offset.abs()
+        return offset.flatten(memory.fresh.ndim).norm(dim=-1)
+
+
+class Approach(_OnSensor):
+    """Pays for each `scale` of progress, and 1 for coming within `tolerance`."""
+
+    ends = True
+
+    def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
+        distance = self.distance(sensors, memory)
+        met = distance <= self.tolerance
+        potential = self.weight * (met.float() - distance / self.scale)
+        return Verdict(met, torch.zeros_like(met), torch.zeros_like(distance), potential)
+
+
+class Maintain(_OnSensor):
+    """Pays 1 for a step on the target, and half of that at a distance of `scale`."""
+
+    ongoing = True
+
+    def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
+        distance = self.distance(sensors, memory)
+        met, reward = distance <= self.tolerance, self.weight / (1 + (distance / self.scale) ** 2)
+        return Verdict(met, torch.zeros_like(met), reward, torch.zeros_like(reward))
+
+
+class Maximize(_OnSensor):
+    """Pays from 0 to 1 at each step: half at `target`, and three quarters a `scale` beyond it.
+
+    A reward below zero would teach a skill to fail in order to end the episode.
+    """
+
+    ongoing, _sign = True, 1.0
+
+    def __init__(
+        self, sensor: str, target: Value = 0.0, scale: float = 1.0, weight: float = 1.0
+    ) -> None:
+        super().__init__(sensor, target, 0.0, scale, weight)
+
+    def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
+        beyond = self.offset(sensors, memory, self.target) * (self._sign / self.scale)
+        met, reward = beyond >= 0, (1 + nn.functional.softsign(beyond)) * (self.weight / 2)
+        return Verdict(met, torch.zeros_like(met), reward, torch.zeros_like(reward))
+
+
+class Minimize(Maximize):
+    _sign = -1.0
+
+
+class Avoid(_OnSensor):
+    """Fails, at a cost of 1, at or `above` a limit, at or `below` one, or near a `target`."""
+
+    def __init__(
+        self,
+        sensor: str,
+        target: Value | None = None,
+        tolerance: float = 0.1,
+        above: Value | None = None,
+        below: Value | None = None,
+        weight: float = 1.0,
+    ) -> None:
+        super().__init__(sensor, 0.0 if target is None else target, tolerance, 1.0, weight)
+        self.has_target, self.above, self.below = target is not None, above, below
+        if target is None and above is None and below is None:
+            raise UsageError("Avoid needs a target, above or below.")
+
+    def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
+        breaches = [self.distance(sensors, memory) <= self.tolerance] if self.has_target else []
+        if self.above is not None:
+            breaches.append(self.offset(sensors, memory, self.above) >= 0)
+        if self.below is not None:
+            breaches.append(self.offset(sensors, memory, self.below) <= 0)
+        failed = torch.stack(breaches).any(0)
+        reward = failed * -float(self.weight)
+        return Verdict(~failed, failed, reward, torch.zeros_like(reward))
+
+
+class _Joined(Goal):
+    def __init__(self, goals: Sequence[Goal]) -> None:
+        super().__init__()
+        if not (isinstance(goals, list | tuple) and goals):
+            raise UsageError(f"{type(self).__name__} needs a list of goals, not {goals!r}.")
+        for goal in goals:
+            require(goal, Goal, "Each goal", "a Goal, with a _target_ such as Approach")
+        self.goals = list(goals)
+        self.ongoing = any(goal.ongoing for goal in goals)
+        self.ends = any(goal.ends for goal in goals) and not self.ongoing
+
+    def stacked(self, sensors: Sensors, memory: Memory, stage: Tensor | None = None) -> Verdict:
+        """The goals' verdicts along a first dimension. Those after `stage` have yet to begin."""
+        verdicts = [
+            goal(sensors, memory.of(str(place), None if stage is None else stage < place))
+            for place, goal in enumerate(self.goals)
+        ]
+        met, failed, reward, potential = (torch.stack([v[i] for v in verdicts]) for i in range(4))
+        return Verdict(met, failed, reward, potential, sum((v.shown for v in verdicts), ()))
+
+
+class And(_Joined):
+    """Pays the sum, is met when all are, and fails when any does."""
+
+    def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
+        met, failed, reward, potential, shown = self.stacked(sensors, memory)
+        return Verdict(met.all(0), failed.any(0), reward.sum(0), potential.sum(0), shown)
+
+
+class Or(_Joined):
+    """Pays the most, is met when any is, and fails when all do."""
+
+    def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
+        met, failed, reward, potential, shown = self.stacked(sensors, memory)
+        return Verdict(met.any(0), failed.all(0), reward.amax(0), potential.amax(0), shown)
+
+
+class Then(_Joined):
+    """The first goal that has not been met. The skill sees which one that is."""
+
+    def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
+        stage, last = memory.get("stage", 0), len(self.goals) - 1
+        each = self.stacked(sensors, memory, stage)
+
+        def at(values: Tensor, index: Tensor) -> Tensor:
+            return values.gather(0, index.unsqueeze(0)).squeeze(0)
+
+        met, failed, reward, potential = (at(each[field], stage) for field in range(4))
+        following = memory.set("stage", (stage + met).clamp_max(last))
+        # Moving on must cost nothing: the potential carries over, and a goal keeps its last pay.
+        potential = potential + memory.get("potential")
+        memory.set("potential", potential - at(each.potential, following))
+        earned = memory.get("earned")
+        memory.set("earned", earned + (following > stage) * reward)
+        shown = (*each.shown, *(following == place for place in range(last + 1)))
+        return Verdict(met & (stage == last), failed, reward + earned, potential, shown)
