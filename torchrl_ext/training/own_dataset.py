@@ -45,6 +45,7 @@ def with_dataset(cfg: DictConfig) -> tuple[DictConfig, Dataset]:
     if own and cfg.env.id in ("auto", own["id"]):
         cfg.env.suite, cfg.env.id = own["suite"], own["id"]
         cfg.env.kwargs = {**own["kwargs"], **cfg.env.kwargs}
+        cfg.env.scenario = {**own.get("scenario", {}), **cfg.env.scenario}
         cfg.env.max_steps = cfg.env.max_steps or own["max_steps"]
     elif cfg.env.id == "auto":
         notify("The run has no env, so it is not evaluated. env.id= names one.")
