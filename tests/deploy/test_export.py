@@ -177,12 +177,27 @@ def test_groups_have_inputs_and_outputs_of_their_own(train):
         ("mappo", *PPO[1:], "env=vmas", "model=attention"),
         ("mappo", *PPO[1:], "env=vmas", "env.id=navigation", "model=gnn"),
         (*PPO, "env=pettingzoo", "env.id=pettingzoo.classic.tictactoe_v3", "model=lstm"),
+        ("dreamer", "compile=false", "frames=16", "eval.max_steps=5"),
+        ("r2d2", *OFF_POLICY[:3], "frames=64"),
         (*PPO, "env.id=torchrl.envs:PendulumEnv"),
     ],
 )
 def test_other_actors_and_suites_take_any_batch(train, case):
     session = Runner(export(train(*case).dir)).session
     assert {port.shape[0] for port in session.get_inputs()} == {"batch"}
+
+
+def test_a_run_with_no_env_is_checked_on_its_dataset(train, tmp_path):
+    observations = np.random.default_rng(0).normal(size=(40, 2))
+    steps = {"observations": observations, "next_observations": observations + 1}
+    steps |= {"actions": np.arange(40) % 3, "rewards": np.ones(40)}
+    np.savez("rows.npz", **steps, terminals=np.arange(40) % 10 == 9, timeouts=np.zeros(40, bool))
+    run = train("bc", *SMALL, "dataset=rows.npz", "frames=2").dir
+    assert Runner(export(run)).about["checked_on"] == "450 observations from the dataset"
+    (tmp_path / "rows.npz").unlink()
+    assert Runner(export(run)).about["checked_on"] == "450 observations drawn from the spaces"
+    with pytest.raises(tx.UsageError, match="no env"):
+        tx.video(run)
 
 
 def test_a_stored_run_of_the_first_format_exports(tmp_path):

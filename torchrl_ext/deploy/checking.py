@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 from gymnasium.spaces import Box
 
+from torchrl_ext.datasets import Dataset
 from torchrl_ext.deploy.onnx_graph import MEMORY, NEXT_MEMORY, Interface, Port
 from torchrl_ext.envs.episodes import DONE, Episodes
 from torchrl_ext.envs.spaces import Arrays, fitted
@@ -46,6 +47,21 @@ def _decided(agent: Agent, now: Arrays, is_first: bool) -> Arrays:
     if is_first:
         agent.reset()
     return agent.decide(now)
+
+
+def recorded(dataset: Dataset, ports: Sequence[Port]) -> list[Arrays]:
+    """Stretches of rows from all over the dataset. A return so far is unknown, and so NaN."""
+    rows = (np.arange(STEPS)[:, None] + np.arange(COPIES) * len(dataset) // COPIES) % len(dataset)
+    columns = {}
+    for port in ports:
+        shape, column = (*rows.shape, *port.shape), dataset.columns.get(port.key)
+        if port.key == ("episode_return",):
+            columns[port.key] = np.full(shape, np.nan, port.dtype)
+        elif column is None or (column.shape[1:], column.dtype) != (port.shape, port.dtype):
+            raise UsageError(f"{dataset.name} no longer has the agent's {port.name}.")
+        else:
+            columns[port.key] = np.asarray(column[rows])
+    return [{key: column[step] for key, column in columns.items()} for step in range(STEPS)]
 
 
 def drawn(ports: Sequence[Port]) -> list[Arrays]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx
 
+from torchrl_ext.datasets import load_dataset
 from torchrl_ext.deploy import checking
 from torchrl_ext.deploy.onnx_graph import MEMORY, NEXT_MEMORY, Interface, Port, inputs_of, to_onnx
 from torchrl_ext.deploy.step import Step
@@ -60,7 +61,14 @@ def _trial(
     stored: StoredRun, agent: Agent, interface: Interface, cleanup: contextlib.ExitStack
 ) -> tuple[checking.Trial, str]:
     if not stored.cfg.env.id:
-        notify("This run has no env, so the file is checked on values drawn from its spaces.")
+        try:
+            source, (group,) = stored.cfg.dataset, agent.dialect.groups
+            options = {key: source[key] for key in ("time_limit", "ends", "actions", "memory_map")}
+            dataset = load_dataset(source.id, group=group, **options)
+            moments = checking.recorded(dataset, interface.inputs)
+            return checking.replayed(agent, moments), "from the dataset"
+        except UsageError as error:
+            notify(f"{error} With no env either, the file is checked on drawn values.")
         return checking.replayed(agent, checking.drawn(interface.inputs)), "drawn from the spaces"
     env = stored.env_maker(workers=0, transforms=[])(stored.seed, checking.COPIES)
     cleanup.callback(env.close)

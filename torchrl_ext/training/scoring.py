@@ -33,6 +33,8 @@ class StoredRun:
         registry.import_modules(self.cfg.imports)
 
     def env_maker(self, **changes: Any) -> EnvMaker:
+        if not self.cfg.env.id:
+            raise UsageError(f"{self.dir} was trained with no env. Name one with env.id=...")
         frozen = self.agent.get("frozen", {})
         kept = {name: own for name, own in frozen.items() if name not in self.changed_groups}
         return EnvMaker(from_config(self.cfg.env) | changes, players_of(self.cfg, kept))
