@@ -10,6 +10,7 @@ import pytest
 from env_probes import SPACES
 from probes import Const
 from run_tools import assert_same_run, command, contents
+from team_tasks import Signs
 
 import torchrl_ext as tx
 from torchrl_ext.envs import groups_of, make_env, wire
@@ -111,6 +112,20 @@ def test_scenarios_reach_the_env(serve):
     refusal = pytest.raises(tx.UsageError, match="422: The scenario sets 'mass'")
     with remote(serve("CartPole-v1"), scenario={"mass": 2}) as env, refusal:
         env.reset()
+
+
+def test_scenarios_reach_a_pettingzoo_env(serve):
+    class Offset(Signs):
+        def reset(self, seed=None, options=None):
+            self.offset = options["offset"] if options else 0
+            return super().reset(seed)
+
+        def observe(self, agent):
+            return [self.offset]
+
+    tx.register_env("offset")(Offset)
+    with remote(serve("offset"), scenario={"offset": 3}) as env:
+        assert env.reset()["agents", "observation"].tolist() == [[[3], [3]]]
 
 
 def test_successes_come_back_for_a_curriculum(serve):

@@ -52,7 +52,7 @@ def _decided(agent: Agent, now: Arrays, is_first: bool) -> Arrays:
 def recorded(dataset: Dataset, ports: Sequence[Port]) -> list[Arrays]:
     """Stretches of rows from all over the dataset. A return so far is unknown, and so NaN."""
     rows = (np.arange(STEPS)[:, None] + np.arange(COPIES) * len(dataset) // COPIES) % len(dataset)
-    columns = {}
+    columns: Arrays = {}
     for port in ports:
         shape, column = (*rows.shape, *port.shape), dataset.columns.get(port.key)
         if port.key == ("episode_return",):

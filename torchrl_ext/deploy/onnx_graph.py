@@ -110,8 +110,8 @@ def to_onnx(interface: Interface) -> onnx.ModelProto:
             cause = error
             while cause.__cause__ is not None:
                 cause = cause.__cause__  # type: ignore[assignment]
-            reason = str(cause).strip().partition("\n")[0]
-            raise UsageError(f"ONNX cannot express this agent: {reason:.300}") from error
+            summary = str(cause).strip().partition("\n")[0]
+            raise UsageError(f"ONNX cannot express this agent: {summary:.300}") from error
 
 
 def _converted(interface: Interface, is_dynamic: bool) -> onnx.ModelProto:
@@ -129,7 +129,8 @@ def _converted(interface: Interface, is_dynamic: bool) -> onnx.ModelProto:
     model = converted.model_proto
     for value in (*model.graph.input, *model.graph.output) if is_dynamic else ():
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
-    for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output):
+    parts: list[Any] = [model.graph, *model.graph.node, *model.graph.input, *model.graph.output]
+    for part in parts:
         del part.metadata_props[:]  # They hold stack traces, with this machine's paths.
     del model.graph.value_info[:]
     return model
@@ -150,7 +151,7 @@ def _quiet() -> Iterator[None]:
 def inputs_of(group: Group) -> Iterator[Port]:
     for key, leaf in group.observations.items():
         yield Port(group.key(*key), (*group.shape, *shape_of(leaf)), array_dtype(leaf), leaf)
-    sizes = {("action_mask",): sum(choices(group.action_space)), ("active",): 1}
+    sizes: dict[Key, int] = {("action_mask",): sum(choices(group.action_space)), ("active",): 1}
     for key in group.observed_keys:
         if size := sizes.get(key):
             yield Port(group.key(*key), (*group.shape, size), np.dtype(bool), MultiBinary(size))

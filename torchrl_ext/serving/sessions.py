@@ -97,7 +97,7 @@ class Sessions:
     """For one request at a time. A client chooses options, but never what code or `kwargs`."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
-        self._config = from_config(config)
+        self._config: dict[str, Any] = from_config(config)
         self._sessions: dict[str, Session] = {}
         self._current: Session | None = None
 
@@ -113,7 +113,7 @@ class Sessions:
         held = sum(session.simulator.copies for session in self._sessions.values())
         if len(self._sessions) >= MOST_SESSIONS or held + copies > 4 * MOST_COPIES:
             raise MessageError(429, "This server holds as many sessions and copies as it may.")
-        config = self._config | {"max_steps": limit, "state": bool(body.get("state"))}
+        config = dict(self._config, max_steps=limit, state=bool(body.get("state")))
         config["end_on_life_loss"] = bool(body.get("lives"))
         wants_success = bool(body.get("success"))
         config["curriculum"] = {"lessons": [{}] * wants_success, "success": "reported"}
