@@ -21,7 +21,7 @@ from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.envs.tables import folded, read_table
 from torchrl_ext.errors import UsageError, notify, unknown
 
-_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?", "-"}
+_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?"}
 _MOST_CATEGORIES, _MOST_ARMS, _MOST_VALUES = 100, 1000, 10**9
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -93,6 +93,11 @@ def _encode(
             f"{path} gives {size:,} features in {len(table):,} rows. A table needs at least one, "
             f"and may have {_MOST_VALUES:,} values in all."
         )
+    words = sum("categories" in column for column in columns)
+    notify(
+        f"{path}: {len(table):,} rows, {len(labels):,} labels, {len(columns) - words} numeric and "
+        f"{words} categorical columns."
+    )
     features = np.hstack([_encoded(*each) for each in zip(columns, texts, strict=True)])
     # The key names the encoding, so that no agent is evaluated or resumed under another.
     key = f"table_{hashlib.sha256(repr((columns, labels)).encode()).hexdigest()[:8]}"
@@ -117,6 +122,8 @@ def _labels(path: Path, name: str, values: list[Any]) -> tuple[list[Any], NDArra
             f"The label column '{name}' of {path} has {len(spellings):,} different values. Each is "
             f"an arm, and a bandit needs from 2 to {_MOST_ARMS:,}."
         )
+    if single := [f"'{text}'" for text, count in Counter(texts).items() if count == 1]:
+        notify(f"These labels have one row each, and may be misspelt: {', '.join(single[:10])}.")
     arms = {text: index for index, text in enumerate(sorted(spellings))}
     labels: list[Any] = [spellings[text] for text in arms]
     if all(re.fullmatch(r"-?[1-9]\d*|0", text) for text in arms):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import itertools
+import unicodedata
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ _MOST_BYTES = 1 << 30
 
 def folded(text: object) -> str:
     """Names and categories match whatever their case and spacing."""
-    return " ".join(str(text).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", str(text)).split()).casefold()
 
 
 def read_table(path: Path, label: str) -> pd.DataFrame:
