@@ -16,5 +16,6 @@ RULES: dict[str, Rule] = {
     "linucb.ridge": POSITIVE,
     "discriminator.hidden": list_of(count(1)),
     "discriminator.lr": scheduled(NOT_NEGATIVE),
+    "discriminator.noise": NOT_NEGATIVE,
     "discriminator.every": count(1),
 }
