@@ -95,7 +95,7 @@ def clip_actions(name: str, group: Group, columns: Arrays) -> None:
             low, high = leaf.low.astype(np.float32), leaf.high.astype(np.float32)
             outside = 0
             for rows in blocks(column.shape):
-                outside += np.count_nonzero((column[rows] < low) | (column[rows] > high))
+                outside += int(((column[rows] < low) | (column[rows] > high)).sum())
                 np.clip(column[rows], low, high, out=column[rows])
             if outside > column.size / 2:
                 raise UsageError(

@@ -73,7 +73,7 @@ class Dataset:
 def episode_columns(lengths: NDArray[np.int64], terminated: NDArray[np.bool_]) -> Arrays:
     """The flags of episodes with these lengths and endings."""
     stops = np.cumsum(lengths)
-    flags = {key: np.zeros((stops[-1], 1), bool) for key in (IS_INIT, DONE, TERMINATED)}
+    flags: Arrays = {key: np.zeros((stops[-1], 1), bool) for key in (IS_INIT, DONE, TERMINATED)}
     flags[IS_INIT][stops - lengths] = True
     flags[DONE][stops - 1] = True
     flags[TERMINATED][stops[terminated] - 1] = True

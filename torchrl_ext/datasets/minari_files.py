@@ -17,7 +17,7 @@ from torchrl_ext import registry
 from torchrl_ext.errors import UsageError, missing_extra, notify
 
 ENV_KEY = "torchrl_ext_env"
-ENV_SETTINGS = ("suite", "id", "kwargs", "max_steps")
+ENV_SETTINGS = ("suite", "id", "kwargs", "max_steps", "scenario")
 _ID = re.compile(r"(\w[\w-]*/)*\w[\w-]*-v\d+")
 
 
@@ -68,7 +68,8 @@ def fetched(dataset_id: str) -> Path:
 def env_of(name: str, metadata: Mapping[str, Any]) -> dict[str, Any] | None:
     """The env's settings, unless making it would import or call something that the file names."""
     if ENV_KEY in metadata:
-        env, wrappers = {key: metadata[ENV_KEY][key] for key in ENV_SETTINGS}, None
+        saved, wrappers = metadata[ENV_KEY], None
+        env = {key: saved[key] for key in ENV_SETTINGS if key in saved}
     elif text := metadata.get("eval_env_spec") or metadata.get("env_spec"):
         spec = json.loads(text)
         wrappers = spec.get("additional_wrappers")

@@ -73,4 +73,4 @@ def _from_table(table: Any, path: tuple[Any, ...]) -> NDArray[Any]:
 def decoded_images(values: NDArray[Any]) -> NDArray[Any]:
     from PIL import Image
 
-    return np.stack([Image.open(io.BytesIO(each), formats=["JPEG"]) for each in values])
+    return np.array([Image.open(io.BytesIO(each), formats=["JPEG"]) for each in values])

@@ -56,7 +56,9 @@ def write_dataset(
         "description": description,
     }
     if env:
-        metadata[ENV_KEY] = {key: env[key] for key in ENV_SETTINGS}
+        metadata[ENV_KEY] = {
+            key: env[key] for key in ENV_SETTINGS if key != "scenario" or env.get(key)
+        }
     if reference_returns:
         metadata["ref_min_score"], metadata["ref_max_score"] = map(float, reference_returns)
     try:

@@ -30,7 +30,7 @@ from torchrl_ext.errors import UsageError, notify
 from torchrl_ext.graph import Compiler
 from torchrl_ext.seeding import RandomStream, derive_seed
 from torchrl_ext.training import checkpoints
-from torchrl_ext.training.transfer import adapted
+from torchrl_ext.training.agent import controller_of
 
 # A run's folder, a checkpoint file, "random", or a function from an observation to an action.
 Behaviour = str | Path | Callable[[Any], Any]
@@ -154,6 +154,8 @@ class Recorder:
     """Plays in the env of `cfg`. Each `part` of a dataset has random streams of its own."""
 
     def __init__(self, cfg: Any, which: checkpoints.Which) -> None:
+        if cfg.env.id is None:
+            raise UsageError("This run has no env. Name one with env.id=.")
         self._seed, self._which = cfg.seed, which
         self.env_settings = EnvMaker(cfg.env).config
         with contextlib.closing(EnvMaker(self.env_settings | {"transforms": []})(0, 1)) as env:
@@ -172,11 +174,14 @@ class Recorder:
     def play(self, policy: Any, noise: float, episodes: int, part: int | str) -> Iterator[Episode]:
         agent, seed = self.agent_of(policy), derive_seed(self._seed, "record", part)
         registry.import_modules(agent["imports"] if agent else ())
-        settings = self.env_settings | {"transforms": agent["transforms"] if agent else []}
+        settings: dict[str, Any] = self.env_settings | {
+            "transforms": agent["transforms"] if agent else []
+        }
         copies = min(episodes, max(_COPIES, settings["workers"]))
         make_env = EnvMaker(settings | {"end_on_life_loss": False})
         with contextlib.closing(make_env(seed, copies).eval()) as env:
             tape = _Tape(env.simulator, self._limit, episodes)
+            tape.scenarios = env.episodes.scenarios
             getattr(env, "base_env", env).episodes = tape
             with RandomStream(derive_seed(seed, "policy")).active():
                 act = _noisy(_acting(policy, agent, env), groups_of(env)[0], noise)
@@ -192,7 +197,7 @@ def _acting(policy: Any, agent: Any, env: EnvBase) -> Callable[[Arrays], Arrays]
     (group,) = groups_of(env)
     if agent:
         load_transform_state(env, agent["transform_state"])
-        return Acting(adapted(agent, [group]), Compiler("trace"), "record", explore=False)
+        return Acting(controller_of(agent, [group]), Compiler("trace"), "record", explore=False)
     if policy == RANDOM:
         return RandomPlayer(group).act
     observations = Codec(group.observation_space, ("observation",))

@@ -1,0 +1,2 @@
+suite: bandit
+id: linear
