@@ -76,7 +76,8 @@ class RayActors:
         with contextlib.ExitStack() as cleanup:
             self._ray = cleanup.enter_context(cluster(config))
             # With no CPU reserved, a lost node's actors always find room on the others.
-            options = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
+            # Ray spreads evenly only those that reserve something.
+            options = {"num_cpus": 0, "memory": 2**28, "scheduling_strategy": "SPREAD"}
             options |= from_config(config["actor_options"])
             try:
                 self._kind = self._ray.remote(**options)(_OnRay)

@@ -1,4 +1,4 @@
-frames: 600_000
+frames: 200_000
 env:
   suite: pettingzoo
   id: classic/hanabi-v5
