@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import sys
+import traceback
 from collections.abc import Callable, Mapping
 from ctypes.util import find_library
 from typing import Any, NamedTuple, TypeVar
@@ -65,6 +67,9 @@ def picture_of(env: Any) -> Picture:
     except Exception as error:
         if not _comes_from_opengl(error):
             raise
+        with patch("sys.unraisablehook"):  # Its half-built viewers fail again as they are freed.
+            traceback.clear_frames(error.__traceback__)
+            gc.collect()
         raise no_opengl() from error
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (3, 4):
         raise cannot_render(inner)
@@ -82,10 +87,8 @@ def headless_settings() -> dict[str, str]:
 
 
 def _comes_from_opengl(error: Exception) -> bool:
-    trace = error.__traceback__
-    while trace is not None:
-        module = trace.tb_frame.f_globals.get("__name__", "")
-        if module.startswith(("gymnasium.envs.mujoco.mujoco_rendering", "dm_control._render")):
-            return True
-        trace = trace.tb_next
-    return False
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+    renderers = ("gymnasium.envs.mujoco.mujoco_rendering", "dm_control._render")
+    return any(module.startswith(renderers) for module in modules)
