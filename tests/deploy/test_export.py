@@ -200,6 +200,19 @@ def test_a_run_with_no_env_is_checked_on_its_dataset(train, tmp_path):
         tx.video(run)
 
 
+def test_an_agent_of_a_table_takes_encoded_rows(train, tmp_path):
+    (tmp_path / "plans.csv").write_text("region,plan\n" + "north,small\nsouth,large\n" * 20)
+    table = ("env.id=plans.csv", "env.kwargs.label=plan", "strategy=linucb")
+    runner = Runner(export(train("bandit", *table, "compile=false", "frames=160").dir))
+    (column,), labels = (runner.about["table"][part] for part in ("columns", "labels"))
+    (name,) = runner.about["inputs"]
+    chosen = [labels[index] for index in runner({name: np.eye(2, dtype=np.float32)})["action"]]
+    assert dict(zip(column["categories"], chosen, strict=True)) == {
+        "north": "small",
+        "south": "large",
+    }
+
+
 def test_a_stored_run_of_the_first_format_exports(tmp_path):
     path = export(ROOT / "tests/runs/format_1", out=tmp_path)
     assert Runner(path).about["outputs"]["action"]["shape"] == [1]

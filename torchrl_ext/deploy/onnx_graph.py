@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import torch
 from gymnasium.spaces import Box, MultiBinary
+from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from torchrl_ext.deploy.step import Step, Tensors
@@ -91,7 +92,8 @@ class Interface(nn.Module):
 
 def _symbolic_len(value: Any, plain: Callable[[Any], int] = len) -> int:
     """Python's `len` must return an int, which would fix the batch size in the file."""
-    return value.shape[0] if isinstance(value, Tensor) and value.ndim else plain(value)
+    is_batch = isinstance(value, Tensor | TensorDictBase) and value.ndim
+    return value.shape[0] if is_batch else plain(value)
 
 
 def to_onnx(interface: Interface) -> onnx.ModelProto:

@@ -113,7 +113,7 @@ class Sessions:
         held = sum(session.simulator.copies for session in self._sessions.values())
         if len(self._sessions) >= MOST_SESSIONS or held + copies > 4 * MOST_COPIES:
             raise MessageError(429, "This server holds as many sessions and copies as it may.")
-        config = dict(self._config, max_steps=limit, state=bool(body.get("state")))
+        config: Any = dict(self._config, max_steps=limit, state=bool(body.get("state")))
         config["end_on_life_loss"] = bool(body.get("lives"))
         wants_success = bool(body.get("success"))
         config["curriculum"] = {"lessons": [{}] * wants_success, "success": "reported"}
