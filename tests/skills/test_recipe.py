@@ -34,7 +34,7 @@ def no_pictures():
         yield
 
 
-def layered(left=HOLD, pid=0.5, **settings):
+def layered(left=HOLD, pid=0.5):
     """A selector over a learned skill, and over a learned planner with its PID."""
     parts = {
         "left": Learned(left, scenarios=["left"], settings={"model.memory": "gru"}),
@@ -45,7 +45,14 @@ def layered(left=HOLD, pid=0.5, **settings):
         "top": skills.Selector(["left", "right"], "choice"),
     }
     perceptors, scenarios = {"speed": skills.Change("x")}, {"left": {"goal": -2}}
-    return Agent(parts, probes.LINE, perceptors, scenarios, HOLD, ONE_UPDATE | settings)
+    return Agent(parts, probes.LINE, perceptors, scenarios, HOLD, ONE_UPDATE)
+
+
+def retrained(agent):
+    before = {p.parent.name: p.stat().st_mtime_ns for p in Path().glob("a/skills/*/result.json")}
+    skills.train(agent, *BRIEF, "resume=a")
+    files = Path().glob("a/skills/*/result.json")
+    return {p.parent.name for p in files if p.stat().st_mtime_ns != before[p.parent.name]}
 
 
 def test_a_programmed_agent_is_evaluated_traced_and_drawn():
@@ -84,20 +91,9 @@ def test_a_skill_learns_from_a_goal_through_its_lessons():
 
 @pytest.mark.usefixtures("no_pictures")
 def test_only_a_changed_skill_and_those_above_it_retrain_and_the_whole_loads_and_exports():
-    def retrained(agent):
-        before = {
-            p.parent.name: p.stat().st_mtime_ns for p in Path().glob("a/skills/*/result.json")
-        }
-        skills.train(agent, *BRIEF, "resume=a")
-        files = Path().glob("a/skills/*/result.json")
-        return {p.parent.name for p in files if p.stat().st_mtime_ns != before[p.parent.name]}
-
     skills.train(layered(), *BRIEF, "out=a")
-    assert retrained(layered()) == set()
-    assert retrained(layered(left=Maintain("x", 1))) == {"left", "choice"}
-    assert retrained(layered(left=Maintain("x", 1), pid=0.6)) == {"plan", "choice"}
-    kept = {path.name for path in Path("a/outdated").iterdir()}
-    assert kept == {"left-1", "choice-1", "plan-1", "choice-2"}
+    assert retrained(layered(pid=0.6)) == {"plan", "choice"}
+    assert {path.name for path in Path("a/outdated").iterdir()} == {"plan-1", "choice-1"}
 
     agent, session = tx.load("a"), onnxruntime.InferenceSession(tx.export("a"))
     memory = np.zeros((1, session.get_inputs()[-1].shape[1]), np.float32)
@@ -175,6 +171,17 @@ def test_a_coordinated_set_trains_unlike_groups_that_come_and_go():
     assert [actor.group.observation_space.shape for actor in actors] == [(1,), (2,)]
     assert not any(actor.model["share_params"] for actor in actors)
     assert tx.evaluate(result.dir)["eval_return"] == pytest.approx(result.eval_return)
+
+
+@pytest.mark.slow
+def test_nothing_retrains_without_a_change_and_more_frames_go_on():
+    skills.train(layered(), *BRIEF, "out=a")
+    assert retrained(layered()) == set()
+    assert retrained(layered(left=Maintain("x", 1))) == {"left", "choice"}
+    tx.train("skills", "resume=a", "agent.skills.plan.settings.frames=32")
+    assert tx.Result.read("a/skills/plan").frames == 32
+    kept = {path.name for path in Path("a/outdated").iterdir()}
+    assert kept == {"left-1", "choice-1", "choice-2"}
 
 
 @pytest.mark.slow

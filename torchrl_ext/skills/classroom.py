@@ -30,6 +30,8 @@ from torchrl_ext.skills.agent import Agent
 from torchrl_ext.skills.teaching import SENSORS, TAUGHT, Carrying, Observing
 from torchrl_ext.training import checkpoints
 
+_SUCCESS = (TAUGHT, *SUCCESS)
+
 
 def saved_policies(folders: Mapping[str, Any]) -> dict[str, Any]:
     """The last policy in each skill's run folder."""
@@ -41,6 +43,7 @@ class Classroom(Simulator):
     """`env` under the teacher of one `skill`, with the skills in `trained` folders frozen.
 
     The work before and after the env's step is a graph each, built for about `steps` steps.
+    `version` only marks the run's config, to tell later whether the skill has changed.
     """
 
     def __init__(
@@ -108,6 +111,9 @@ class Classroom(Simulator):
 
     def seed(self, seed: int) -> None:
         self.inner.seed(seed)
+        if not self.reports_success and _SUCCESS in self._taught:  # The graph can leave it out.
+            self._taught.remove(_SUCCESS)
+            self._observe.policy.out_keys.remove(_SUCCESS)
         if self.trains:
             self._compiler.expected_calls = dict.fromkeys(("teacher", "skills below"), self._steps)
 

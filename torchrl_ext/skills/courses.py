@@ -29,7 +29,7 @@ _INCIDENTAL = (
     *("checkpoint", "eval", "ray"),
 )
 _HANDED_DOWN = (*_INCIDENTAL, "frames", "collector", "env.num_envs", "env.max_steps")
-_UNVERSIONED = (*_INCIDENTAL, *typed.FOLDER_KEYS, "env.kwargs", "collector.timeout")
+_UNVERSIONED = (*_INCIDENTAL, *typed.FOLDER_KEYS, "frames", "env.kwargs", "collector.timeout")
 _PER_SKILL = ("gamma", "model", "optim", "normalize", "start_from", "env.curriculum", "env.state")
 _UNSERVED = ("groups", "self_play", "env.transforms", "env.clip_rewards", "env.end_on_life_loss")
 _OWN_ENV_KEYS = ("env.num_envs", "env.max_steps", "env.state", "env.curriculum")
@@ -91,6 +91,7 @@ class Course:
             if is_shared or _among(key, (*typed.FOLDER_KEYS, *_UNSERVED, "env.curriculum.lessons")):
                 raise UsageError(f"Its settings cannot hold {key}.")
         given = {key: value for key, value in settings(whole).items() if _among(key, _HANDED_DOWN)}
+        del given["eval.metric"]  # It scores the whole agent.
         given["seed"] = derive_seed(whole.seed, "skill", skill.name)
         return [f"{key}={_spelt(value)}" for key, value in (given | dict(own)).items()]
 

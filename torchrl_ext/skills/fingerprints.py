@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import inspect
 import re
@@ -9,7 +10,11 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
 from torchrl_ext import registry
+from torchrl_ext.errors import UsageError
 from torchrl_ext.skills.parts import TARGET, class_of
 
 
@@ -24,7 +29,8 @@ def own_code(config: Any) -> Iterator[Any]:
         for item in config:
             yield from own_code(item)
     elif isinstance(config, str) and re.fullmatch(r"[\w.]+:[\w.]+", config):
-        yield registry.locate(config)
+        with contextlib.suppress(UsageError):  # It may be other text.
+            yield registry.locate(config)
 
 
 def fingerprint(code: Any) -> Any:
@@ -35,6 +41,10 @@ def fingerprint(code: Any) -> Any:
     seen: set[int] = set()
 
     def of(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic | Tensor):
+            return value.tolist()
+        if isinstance(value, staticmethod | property) or inspect.isfunction(value):
+            value = inspect.unwrap(getattr(value, "fget", value))
         if isinstance(value, types.CodeType):
             return [value.co_code.hex(), value.co_names, [of(each) for each in value.co_consts]]
         if isinstance(value, tuple | list):
@@ -52,8 +62,7 @@ def fingerprint(code: Any) -> Any:
             own = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith("_")}
             return of([own, value.__bases__])
         used = [value.__globals__.get(name) for name in _names_in(value.__code__)]
-        constants = [each for each in used if not isinstance(each, list | dict | set)]
-        return of([value.__code__, value.__defaults__, value.__kwdefaults__, constants])
+        return of([value.__code__, value.__defaults__, value.__kwdefaults__, used])
 
     return of(code)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,9 +18,9 @@ class Verdict(NamedTuple):
     """A step pays `reward`, and the rise in `potential`, which going in circles cannot earn."""
 
     met: Tensor
-    failed: Tensor
-    reward: Tensor
-    potential: Tensor
+    failed: Tensor | None = None
+    reward: Tensor | None = None
+    potential: Tensor | None = None
     shown: tuple[Tensor, ...] = ()
     """What the goal remembers, which the skill must see to know what is asked of it."""
 
@@ -85,7 +86,7 @@ class Approach(_OnSensor):
         distance = self.distance(sensors, memory)
         met = distance <= self.tolerance
         potential = self.weight * (met.float() - distance / self.scale)
-        return Verdict(met, torch.zeros_like(met), torch.zeros_like(distance), potential)
+        return Verdict(met, potential=potential)
 
 
 class Maintain(_OnSensor):
@@ -95,8 +96,8 @@ class Maintain(_OnSensor):
 
     def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
         distance = self.distance(sensors, memory)
-        met, reward = distance <= self.tolerance, self.weight / (1 + (distance / self.scale) ** 2)
-        return Verdict(met, torch.zeros_like(met), reward, torch.zeros_like(reward))
+        reward = self.weight * self.scale**2 / (self.scale**2 + distance.square())
+        return Verdict(distance <= self.tolerance, reward=reward)
 
 
 class Maximize(_OnSensor):
@@ -114,8 +115,7 @@ class Maximize(_OnSensor):
 
     def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
         beyond = self.offset(sensors, memory, self.target) * (self._sign / self.scale)
-        met, reward = beyond >= 0, (1 + nn.functional.softsign(beyond)) * (self.weight / 2)
-        return Verdict(met, torch.zeros_like(met), reward, torch.zeros_like(reward))
+        return Verdict(beyond >= 0, reward=(1 + nn.functional.softsign(beyond)) * (self.weight / 2))
 
 
 class Minimize(Maximize):
@@ -145,9 +145,8 @@ class Avoid(_OnSensor):
             breaches.append(self.offset(sensors, memory, self.above) >= 0)
         if self.below is not None:
             breaches.append(self.offset(sensors, memory, self.below) <= 0)
-        failed = torch.stack(breaches).any(0)
-        reward = failed * -float(self.weight)
-        return Verdict(~failed, failed, reward, torch.zeros_like(reward))
+        failed = functools.reduce(torch.logical_or, breaches)
+        return Verdict(~failed, failed, failed * -float(self.weight))
 
 
 class _Joined(Goal):
@@ -161,22 +160,38 @@ class _Joined(Goal):
         self.ongoing = any(goal.ongoing for goal in goals)
         self.ends = any(goal.ends for goal in goals) and not self.ongoing
 
-    def stacked(self, sensors: Sensors, memory: Memory, stage: Tensor | None = None) -> Verdict:
-        """The goals' verdicts along a first dimension. Those after `stage` have yet to begin."""
+    def verdicts(self, sensors: Sensors, memory: Memory, stage: Tensor | None = None) -> Any:
+        """Each field's values for all goals. Those after `stage` have yet to begin."""
         verdicts = [
             goal(sensors, memory.of(str(place), None if stage is None else stage < place))
             for place, goal in enumerate(self.goals)
         ]
-        met, failed, reward, potential = (torch.stack([v[i] for v in verdicts]) for i in range(4))
-        return Verdict(met, failed, reward, potential, sum((v.shown for v in verdicts), ()))
+        *fields, shown = zip(*verdicts, strict=True)
+        return *fields, sum(shown, ())
+
+    def stacked(self, sensors: Sensors, memory: Memory, stage: Tensor | None = None) -> Any:
+        """Each field as one tensor, with the goals along a first dimension."""
+        *fields, shown = self.verdicts(sensors, memory, stage)
+        blanks = [torch.zeros_like(memory.fresh)] * 2 + [torch.zeros(memory.fresh.shape)] * 2
+        return *(
+            torch.stack([blank if value is None else value for value in values])
+            for values, blank in zip(fields, blanks, strict=True)
+        ), shown
+
+
+def combined(operation: Callable[[Tensor, Tensor], Tensor], *values: Tensor | None) -> Any:
+    """Over those that are given. Leaving out zeros keeps a step's graph short."""
+    given = [value for value in values if value is not None]
+    return functools.reduce(operation, given) if given else None
 
 
 class And(_Joined):
     """Pays the sum, is met when all are, and fails when any does."""
 
     def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
-        met, failed, reward, potential, shown = self.stacked(sensors, memory)
-        return Verdict(met.all(0), failed.any(0), reward.sum(0), potential.sum(0), shown)
+        met, failed, reward, potential, shown = self.verdicts(sensors, memory)
+        flags = combined(torch.logical_and, *met), combined(torch.logical_or, *failed)
+        return Verdict(*flags, combined(torch.add, *reward), combined(torch.add, *potential), shown)
 
 
 class Or(_Joined):
@@ -192,17 +207,17 @@ class Then(_Joined):
 
     def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
         stage, last = memory.get("stage", 0), len(self.goals) - 1
-        each = self.stacked(sensors, memory, stage)
+        *fields, shown = self.stacked(sensors, memory, stage)
 
         def at(values: Tensor, index: Tensor) -> Tensor:
             return values.gather(0, index.unsqueeze(0)).squeeze(0)
 
-        met, failed, reward, potential = (at(each[field], stage) for field in range(4))
+        met, failed, reward, potential = (at(field, stage) for field in fields)
         following = memory.set("stage", (stage + met).clamp_max(last))
         # Moving on must cost nothing: the potential carries over, and a goal keeps its last pay.
         potential = potential + memory.get("potential")
-        memory.set("potential", potential - at(each.potential, following))
+        memory.set("potential", potential - at(fields[-1], following))
         earned = memory.get("earned")
         memory.set("earned", earned + (following > stage) * reward)
-        shown = (*each.shown, *(following == place for place in range(last + 1)))
+        shown += tuple(following == place for place in range(last + 1))
         return Verdict(met & (stage == last), failed, reward + earned, potential, shown)

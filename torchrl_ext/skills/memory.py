@@ -34,8 +34,10 @@ class Sensors(dict[str, Tensor]):
     def __missing__(self, name: str) -> NoReturn:
         raise unknown("sensor", name, self)
 
-    def value(self, value: Value, like: Tensor) -> Tensor:
+    def value(self, value: Value, like: Tensor) -> Tensor | float:
         """A sensor or a constant, to be combined with `like`."""
+        if isinstance(value, int | float):
+            return float(value)
         found = self[value].float() if isinstance(value, str) else torch.tensor(value).float()
         if found.ndim and found.shape != (
             like.shape if isinstance(value, str) else like.shape[-1:]

@@ -20,7 +20,7 @@ from torchrl_ext.config.rules.skills import SCENARIO
 from torchrl_ext.definitions import Definitions
 from torchrl_ext.envs import EnvMaker
 from torchrl_ext.envs.scenarios import Scenarios
-from torchrl_ext.errors import Interrupted, UsageError, notify
+from torchrl_ext.errors import Interrupted, UsageError, notify, unknown
 from torchrl_ext.experiments.pool import run_all
 from torchrl_ext.graph import Compiler
 from torchrl_ext.plain_data import from_config
@@ -59,7 +59,9 @@ class School:
         self._versions: dict[str, Any] = {}
         with self._opened(2, validation.STEPS) as (env, example):
             untrained = Watched(agent, env.simulator.groups, {}, example)
-            self._play(env, untrained, Compiler(False), 2)
+            traces = self._play(env, untrained, Compiler(False), 2)
+        if cfg.eval.metric not in (known := _headline(summary(traces[TASK]))):
+            raise unknown("eval.metric", cfg.eval.metric, known)
         for wired in untrained.wired:
             validation.refuse_dropped_set_points(wired)
         routes = {name: untrained.wired[0].route(name) for name in agent.learned}
@@ -115,7 +117,6 @@ class School:
             run_all(calls, jobs=jobs, ray=ray)
         for course in courses:
             self._trained[course.name] = run_dir = self.dir / "skills" / course.name
-            # A skill that was given more frames by a resume of its own is another skill.
             self._versions[course.name] = [
                 course.cfg.env.kwargs.version,
                 Result.read(run_dir).frames,
@@ -128,9 +129,10 @@ class School:
         course.prepare({name: self._trained[name] for name in course.needs}, version=version)
         if (run_dir / "config.yaml").exists():
             saved = saved_config(run_dir)
-            if saved.env.kwargs.version == version:
-                course.cfg.resume, course.cfg.frames = str(run_dir), saved.frames
-                return not (run_dir / "result.json").exists()
+            if saved.env.kwargs.version == version and saved.frames <= course.cfg.frames:
+                course.cfg.resume = str(run_dir)
+                is_finished = (run_dir / "result.json").exists()
+                return not is_finished or Result.read(run_dir).frames < course.cfg.frames
             places = (self.dir / "outdated" / f"{course.name}-{n}" for n in itertools.count(1))
             place = next(place for place in places if not place.exists())
             with naming_failures(place):
@@ -157,7 +159,7 @@ class School:
         drawing.draw_curves(self.dir / "curve.png", {n: run.metrics for n, run in runs.items()})
 
         scenarios = {name: summary(trace) for name, trace in traces.items()}
-        figures = {key: value for key, value in scenarios[TASK].items() if isinstance(value, float)}
+        figures = _headline(scenarios[TASK])
         figures["seconds"] = time.perf_counter() - self._started
         MetricsLog(self.dir / "metrics.csv", 0).add(frames, figures)
         about = {"recipe": cfg.recipe, "env": cfg.env.id, "seed": cfg.seed, "frames": frames}
@@ -173,6 +175,10 @@ class School:
             checkpoints.write(path, {"agent": agent, "segments": {}})
         for path in set(stored.paths()) - {last}:  # An earlier agent may have had more frames.
             path.unlink()
+
+
+def _headline(figures: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in figures.items() if isinstance(value, float)}
 
 
 def _run(_: Definitions, target: Target, cfg: DictConfig) -> None:

@@ -14,7 +14,7 @@ from torchrl.data import Composite
 
 from torchrl_ext.envs.spaces import Leaf, to_spec
 from torchrl_ext.errors import UsageError
-from torchrl_ext.skills.goals import Goal
+from torchrl_ext.skills.goals import Goal, Verdict, combined
 from torchrl_ext.skills.memory import Memory, Sensors
 from torchrl_ext.skills.parts import require
 from torchrl_ext.skills.senses import GIVEN
@@ -70,25 +70,27 @@ class Teacher(Stage):
     def forward(self, step: TensorDictBase) -> TensorDictBase:
         """Writes `observation`, `success`, `failure`, `finished` and a step's `reward`."""
         sensors, memory = Sensors(step["sensors"].items()), Memory.within(step)
-        success = failure = torch.zeros_like(memory.fresh)
-        reward, shown, ends = step.get("reward", None), (), False
+        never = torch.zeros_like(memory.fresh)
+        verdict, ends = Verdict(never, reward=step.get("reward", None)), False
         if self.goal is not None:
-            success, failure, reward, potential, shown = self.goal(sensors, memory.of("goal"))
-            ends = self.goal.ends
-            if "reward" in step:  # An agent at work has no use for this memory.
-                reward = reward + potential - memory.get("potential", potential)
-                memory.set("potential", potential)
+            verdict, ends = self.goal(sensors, memory.of("goal")), self.goal.ends
+        success, failure, reward, potential, shown = verdict
+        if potential is not None and "reward" in step:  # An agent at work needs no such memory.
+            gain = memory.set("potential", potential) - memory.get("potential", potential)
+            reward = combined(torch.add, reward, gain)
         if (own := self.success(sensors)) is not None:
             success, ends = memory.rows(own, "success", single=True).bool(), True
         if (own := self.termination(sensors)) is not None:
-            failure = failure | memory.rows(own, "termination", single=True).bool()
+            own = memory.rows(own, "termination", single=True).bool()
+            failure = combined(torch.logical_or, failure, own)
         if "action" in step:
-            paid = self.reward(sensors, step["action"], reward)
+            paid = self.reward(sensors, step["action"], never * 0.0 if reward is None else reward)
             step["reward"] = memory.rows(paid, "The reward", single=True).float()
         if (mask := self.action_mask(sensors)) is not None:
             step["action_mask"] = memory.rows(mask, "The action mask").bool()
-        step["success"], step["failure"] = success & ~failure, failure
-        step["finished"] = success if ends else torch.zeros_like(success)
+        step["success"] = success if failure is None else success & ~failure
+        step["failure"] = never if failure is None else failure
+        step["finished"] = success if ends else never
         step["observation"] = self._observation(sensors, shown, step.batch_size)
         return memory.leave_in(step)
 

@@ -1,5 +1,5 @@
 # The car never reaches the flag by chance, so it starts beside it and then ever lower.
-frames: 50_000
+frames: 100_000
 env:
   id: MountainCarContinuous-v0
   max_steps: 200
