@@ -14,6 +14,7 @@ from omegaconf import DictConfig
 
 from torchrl_ext import registry
 from torchrl_ext.config import compose, wandb_agent
+from torchrl_ext.config.loader import ConfigDirs, folders_of
 from torchrl_ext.errors import UsageError
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Target:
 
     name: str
     own: Recipe | None
-    config_dir: Path | str | None
+    config_dir: ConfigDirs
 
     @classmethod
     def of(
@@ -67,8 +68,8 @@ class Target:
     ) -> Target:
         if not isinstance(recipe, Recipe):
             file = Path(recipe).expanduser()
-            if config_dir is None and file.suffix == ".yaml" and file.is_file():
-                return cls(file.stem, None, file.parent.absolute())
+            if file.suffix == ".yaml" and file.is_file():
+                return cls(file.stem, None, (file.parent.absolute(), *folders_of(config_dir)))
             return cls(str(recipe).removesuffix(".yaml"), None, config_dir)
         own = recipe if recipe.script else None
         return cls(name or recipe.name, own, config_dir or recipe.config_dir)
@@ -82,9 +83,8 @@ class Target:
         return self.recipe_for(cfg)(cfg, on_evaluation)
 
     def recipe_for(self, cfg: DictConfig) -> Recipe:
-        folder = str(Path(self.config_dir or "").expanduser().absolute())
-        if folder not in sys.path:
-            sys.path.append(folder)
+        folders = map(str, folders_of(self.config_dir or Path()))
+        sys.path += [folder for folder in folders if folder not in sys.path]
         if self.own:
             return self.own
         module = registry.import_module(cfg.script)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -13,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from torchrl_ext.config import overrides as typed
 from torchrl_ext.config.groups import for_group
 from torchrl_ext.config.keys import flatten, is_within, settings
-from torchrl_ext.config.loader import Loader, explained, recipe_names
+from torchrl_ext.config.loader import ConfigDirs, Loader, explained, recipe_names
 from torchrl_ext.config.resume import resumed
 from torchrl_ext.config.rules import check_values
 from torchrl_ext.errors import UsageError, unknown
@@ -24,7 +23,7 @@ _CLOSED_SECTIONS = ("env", "eval", "checkpoint", "collector", "logger", "self_pl
 
 
 def compose(
-    recipe: str, *overrides: str, config_dir: Path | str | None = None, script: str | None = None
+    recipe: str, *overrides: str, config_dir: ConfigDirs = None, script: str | None = None
 ) -> DictConfig:
     """The checked config of a run. `script` names a user's own, which may have keys of its own."""
     recipe, loader = recipe.removesuffix(".yaml"), Loader(config_dir)

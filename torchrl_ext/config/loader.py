@@ -27,6 +27,14 @@ from omegaconf.errors import OmegaConfBaseException
 from torchrl_ext.config.overrides import FOLDER_KEYS
 from torchrl_ext.errors import UsageError, unknown
 
+ConfigDirs = Path | str | tuple[Path | str, ...] | None
+
+
+def folders_of(config_dir: ConfigDirs) -> list[Path]:
+    """A file in one of them hides those of its name in the later ones."""
+    given = config_dir if isinstance(config_dir, tuple) else (config_dir,)
+    return [Path(folder).expanduser().absolute() for folder in given if folder]
+
 
 def read_yaml(path: Path) -> tuple[str, DictConfig]:
     """The file's text and what it holds."""
@@ -61,25 +69,24 @@ class _UserConfigs(FileConfigSource):
         return ConfigResult(self.provider, self.full_path(), content, header)
 
 
-def recipe_names(config_dir: Path | str | None = None) -> list[str]:
-    folders = [Path(str(resources.files("torchrl_ext.configs")))]
-    folders += [Path(config_dir).expanduser()] if config_dir else []
+def recipe_names(config_dir: ConfigDirs = None) -> list[str]:
+    folders = [*folders_of(config_dir), Path(str(resources.files("torchrl_ext.configs")))]
     return sorted({file.stem for folder in folders for file in folder.glob("*.yaml")} - {"base"})
 
 
 class Loader:
     """Leaves any Hydra app around the caller untouched. A user's file hides a shipped one."""
 
-    def __init__(self, config_dir: Path | str | None = None) -> None:
+    def __init__(self, config_dir: ConfigDirs = None) -> None:
         setup_globals()
         setbase("1.3")
-        self._dir = Path(config_dir).expanduser().absolute() if config_dir else None
+        self._dirs = config_dir
         search_path = create_config_search_path("pkg://torchrl_ext.configs")
-        if self._dir:
-            if not self._dir.is_dir():
-                raise UsageError(f"The config folder {config_dir} does not exist.")
+        for folder in reversed(folders_of(config_dir)):
+            if not folder.is_dir():
+                raise UsageError(f"The config folder {folder} does not exist.")
             SourcesRegistry.instance().register(_UserConfigs)
-            search_path.prepend("user", f"user://{self._dir}")
+            search_path.prepend("user", f"user://{folder}")
         self.hydra = ConfigLoaderImpl(search_path)
         self.chosen: dict[str, str | None] = {}  # each group's file, in the latest config
 
@@ -108,7 +115,7 @@ class Loader:
 
     def load(self, recipe: str, overrides: Sequence[Override] = ()) -> DictConfig:
         """Give it only the overrides that are for Hydra: its own settings, and choices."""
-        if recipe not in (*recipe_names(self._dir), "base"):
+        if recipe not in (*recipe_names(self._dirs), "base"):
             raise self._no_recipe(recipe)
         for override in filter(self._is_choice, overrides):
             group, choice = override.key_or_group, override.value()
@@ -131,13 +138,14 @@ class Loader:
         return f"{override.key_or_group}=[]" if is_null else str(override.input_line)
 
     def _no_recipe(self, recipe: str) -> UsageError:
-        if self._dir and (self._dir / f"{recipe}.yml").is_file():
-            return UsageError(f"Rename {self._dir / recipe}.yml so that it ends in .yaml.")
+        for folder in folders_of(self._dirs):
+            if (folder / f"{recipe}.yml").is_file():
+                return UsageError(f"Rename {folder / recipe}.yml so that it ends in .yaml.")
         if (file := Path(f"{recipe}.yaml")).is_file():
             return UsageError(
                 f"To train {file}, name it as: {file.stem} --config-dir {file.parent}"
             )
-        return unknown("recipe", recipe, recipe_names(self._dir))
+        return unknown("recipe", recipe, recipe_names(self._dirs))
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchrl_ext.config.overrides import spelt
 from torchrl_ext.errors import UsageError, notify
 from torchrl_ext.models import Actor, Policy, StochasticActor
 from torchrl_ext.training.update import Learner
@@ -118,7 +119,7 @@ def _missing_settings(
 ) -> list[str]:
     model = _PLAIN_MODEL | {"hidden": [len(weight) for weight, _ in layers[:-1]]}
     needed = [
-        f"model.{key}={_spelt(value)}"
+        f"model.{key}={spelt(value)}"
         for key, value in model.items()
         if any(actor.model[key] != value for actor in policy.actors)
     ]
@@ -127,7 +128,7 @@ def _missing_settings(
     keys = [list(group.key("observation")) for group in policy.groups]
     standardizing = _standardizing(file.with_name("BOOK_KEEPING_VARS.json"), keys)
     if any(transform not in transforms for transform in standardizing):
-        needed.append(f"env.transforms={_spelt(standardizing)}")
+        needed.append(f"env.transforms={spelt(standardizing)}")
     return needed
 
 
@@ -147,10 +148,6 @@ def _standardizing(file: Path, keys: list[list[str]]) -> list[dict[str, Any]]:
         {"_target_": "ObservationNorm", **shift, "in_keys": keys},
         {"_target_": "ClipTransform", "low": -5.0, "high": 5.0, "in_keys": keys},
     ]
-
-
-def _spelt(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":")).replace('"', "")
 
 
 def _fill(network: nn.Module, layers: Layers) -> bool:
