@@ -65,7 +65,7 @@ def write_dataset(
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
             (partial := Path(scratch, "dataset")).mkdir()
-            storage = MinariStorage.new(
+            storage: Any = MinariStorage.new(
                 partial.absolute() / "data",  # Minari miscounts the size of a relative one.
                 group.observation_space,
                 group.action_space,
@@ -73,8 +73,10 @@ def write_dataset(
                 data_format,
                 jpeg_encoding=False,  # It is lossy.
             )
+            # Arrow's storage would measure every file again after each episode.
+            measure, storage.get_size = storage.get_size, float
             storage.update_episodes(_buffer(episode, group) for episode in episodes)
-            storage.update_metadata(metadata)
+            storage.update_metadata(metadata | {"dataset_size": measure()})
             partial.rename(folder)  # It fails if another process has written there meanwhile.
     except OSError as error:
         raise UsageError(f"Could not write {folder}: {error.strerror or error}.") from None
