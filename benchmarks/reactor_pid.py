@@ -1,5 +1,7 @@
 """Tune the reactor's PID by the cross-entropy method, on other episodes than it is judged on."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -19,8 +21,8 @@ def costs(loop: tuple[str, str], gains: np.ndarray, episodes: int, seed: int) ->
     reactor = Reactor(len(gains) * episodes)
     reactor.seed(seed)
     kp, ki, kd, bias = torch.tensor(gains).float().repeat_interleave(episodes, 0).unbind(1)
-    pid = PID(*loop, 0, bias="bias", relative_to="Tc", limits=(-10, 10))
-    vars(pid).update(kp=kp, ki=ki, kd=kd)  # Each copy tries gains of its own.
+    pid: Any = PID(*loop, 0, bias="bias", relative_to="Tc", limits=(-10, 10))
+    pid.kp, pid.ki, pid.kd = kp, ki, kd  # Each copy tries gains of its own.
     seen, kept = [reactor.reset(np.arange(reactor.copies))["observation",]], {}  # type: ignore[var-annotated]
     for step in range(90):
         sensors = Sensors(

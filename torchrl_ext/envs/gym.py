@@ -148,7 +148,7 @@ class GymSimulator(Simulator):
         arrays = self._observe(self.envs, observations, infos, flags)
         arrays["reward",], arrays[TERMINATED], arrays[TRUNCATED] = reward, flags[0], flags[1]
         if self.reports_success:
-            if any("is_success" not in infos[index] for index in flags.any(0).nonzero()[0]):
+            if any("is_success" not in infos[index] for index in np.flatnonzero(flags.any(0))):
                 raise unreported_success()
             arrays[SUCCESS] = np.array([[bool(info.get("is_success"))] for info in infos])
         return arrays

@@ -21,7 +21,7 @@ def draw(scenario: Scenario, random: np.random.Generator) -> dict[str, Any]:
     """One episode's values, from constants, `{between: [low, high]}` and `{one_of: [...]}`."""
 
     def choose(options: Sequence[Any]) -> Any:
-        return options[random.integers(len(options))]
+        return options[int(random.integers(len(options)))]
 
     def value(variable: Any) -> Any:
         match variable:

@@ -104,7 +104,9 @@ class TorchRLSimulator(Simulator):
         owners, rows = np.divmod(copies, self._each)
         for index in np.unique(owners).tolist():
             own = np.flatnonzero(owners == index)
-            self.envs[index].set_scenario(rows[own].tolist(), [scenarios[each] for each in own])
+            self.envs[index].set_scenario(
+                rows[own].tolist(), [scenarios[each] for each in own.tolist()]
+            )
 
     def reset(self, copies: Indices) -> Arrays:
         wanted = np.isin(np.arange(self.copies), copies).reshape(len(self.envs), self._each)

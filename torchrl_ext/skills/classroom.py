@@ -94,7 +94,7 @@ class Classroom(Simulator):
         groups = []
         for group, route in zip(self.inner.groups, observing.routes, strict=True):
             prefix, special = (TAUGHT, *group.key("observation")), route.pupil.place.special_spaces
-            parts = {
+            parts: dict[str, Any] = {
                 key[-1]: special.get(key[-1]) or spaces.Box(-np.inf, np.inf, array.shape[-1:])
                 for key, array in seen.items()
                 if key[:-1] == prefix

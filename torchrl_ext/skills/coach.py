@@ -69,7 +69,7 @@ class Coach(Part, nn.Module):
         rewards = {group: own["reward"] for group, own in seen.items()}
         if self.team_share:
             present = [s.get("active", torch.ones_like(rewards[g])) for g, s in sensors.items()]
-            count = sum(each.flatten(1).sum(1) for each in present).clamp_min(1)
+            count = torch.cat([each.flatten(1) for each in present], 1).sum(1).clamp_min(1)
             mean = (of_all("reward", False).sum(1) / count).unsqueeze(1)
             rewards = {group: own.lerp(mean, self.team_share) for group, own in rewards.items()}
         given = self.reward(sensors, rewards)

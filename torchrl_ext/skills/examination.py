@@ -36,9 +36,7 @@ class Watched(Composed):
     def __init__(
         self, agent: Agent, groups: Sequence[Group], trained: Mapping[str, Any], example: Arrays
     ) -> None:
-        with blaming("the agent's goal"):
-            goal = built(agent.config["goal"])
-            vars(self)["judge"] = goal and Teacher(goal)
+        self._goal, self._judges = agent.config["goal"], dict[str, Teacher]()
         super().__init__(agent, groups, trained, example)
 
     def compute(self, step: TensorDictBase, memories: Mapping[str, Memory]) -> dict[Key, Tensor]:
@@ -46,9 +44,11 @@ class Watched(Composed):
         outputs = self.decide(sensors, memories)
         for group, own in sensors.items():
             columns = {SENSOR + name: value for name, value in own.items() if name not in GIVEN}
-            if self.judge:
+            if self._goal is not None:
                 with blaming("the agent's goal"):
-                    seen = memories[group].of("judge").consult(self.judge, sensors=dict(own))
+                    judge = self._judges.get(group) or Teacher(built(self._goal))
+                    self._judges[group] = judge
+                    seen = memories[group].of("judge").consult(judge, sensors=dict(own))
                 columns |= {name: seen[name] for name in ("success", "failure")}
             outputs |= {("traced", group, name): value for name, value in columns.items()}
         return outputs
@@ -106,7 +106,7 @@ class Examination:
             **{key[-1]: a for key, a in decided.items() if key[:2] == ("traced", group.name)},
             **{SENSOR + n.partition(SET_POINT)[2]: a for n, a in kept.items() if SET_POINT in n},
         }
-        table = {}
+        table: dict[str, Any] = {}
         for name, array in columns.items():
             flat = array[going].reshape(going.sum() * np.prod(group.shape, dtype=int), -1).T
             if len(flat) <= _WIDEST_TRACED:

@@ -44,7 +44,8 @@ def fingerprint(code: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic | Tensor):
             return value.tolist()
         if isinstance(value, staticmethod | property) or inspect.isfunction(value):
-            value = inspect.unwrap(getattr(value, "fget", value))
+            wrapper: Any = getattr(value, "fget", value)
+            value = inspect.unwrap(wrapper)
         if isinstance(value, types.CodeType):
             return [value.co_code.hex(), value.co_names, [of(each) for each in value.co_consts]]
         if isinstance(value, tuple | list):

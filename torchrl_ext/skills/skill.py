@@ -61,6 +61,10 @@ class Skill(Part, TensorDictModuleBase):
         self.parts: Any = nn.ModuleList()
         self.sensors_read: set[str] = set()
 
+    @property
+    def space(self) -> Leaf | None:
+        return self.place.space if self.place else None
+
     def act(self, sensors: Sensors, memory: Memory) -> Any:
         raise NotImplementedError
 
@@ -77,11 +81,11 @@ class Skill(Part, TensorDictModuleBase):
     def fitted(self, output: Any, memory: Memory) -> Tensor:
         """`output` in the shape, type and bounds that its place needs."""
         tensor, batch = memory.rows(output, "The output"), memory.fresh.shape
-        space, own = self.place and self.place.space, tensor.shape[len(batch) :]
+        space, own = self.space, tensor.shape[len(batch) :]
         if space is None:
             return (tensor.squeeze(-1) if own == (1,) else tensor).float()
         sizes = choice_sizes(space)
-        if own.numel() != math.prod(shape_of(space)) or (
+        if own.numel() != np.prod(shape_of(space)) or (
             sizes is not None and tensor.is_floating_point()
         ):
             kind = "real" if tensor.is_floating_point() else "whole"
@@ -96,7 +100,7 @@ class Skill(Part, TensorDictModuleBase):
         return tensor.long()
 
     def bounds(self) -> tuple[Tensor, Tensor]:
-        space = self.place and self.place.space
+        space = self.space
         low, high = (space.low, space.high) if isinstance(space, Box) else (-math.inf, math.inf)
         return torch.tensor(low).float(), torch.tensor(high).float()
 
@@ -175,7 +179,7 @@ class PID(Skill):
             wanted = wanted - sensors.value(self.relative_to, value)
         if self.limits:
             output = wanted.clamp(*self.limits)
-        elif self.place and isinstance(self.place.space, Box):
+        elif isinstance(self.space, Box):
             output = self.fitted(wanted, memory).reshape(wanted.shape)
         else:
             output = wanted

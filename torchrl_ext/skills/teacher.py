@@ -12,7 +12,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import Composite
 
-from torchrl_ext.envs.spaces import Leaf, to_spec
+from torchrl_ext.envs.spaces import Leaf, shape_of, to_spec
 from torchrl_ext.errors import UsageError
 from torchrl_ext.skills.goals import Goal, Verdict, combined
 from torchrl_ext.skills.memory import Memory, Sensors
@@ -97,7 +97,7 @@ class Teacher(Stage):
     def _observation(self, sensors: Sensors, shown: Sequence[Tensor], batch: torch.Size) -> Any:
         names = self.sees or sorted(sensors.keys() - GIVEN)
         special = {
-            name: sensors[name].reshape((*batch, *self.special_spaces[name].shape))
+            name: sensors[name].reshape((*batch, *shape_of(self.special_spaces[name])))
             for name in names
             if name in self.special_spaces
         }
