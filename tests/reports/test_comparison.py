@@ -193,3 +193,18 @@ def test_a_mistake_is_named_and_nothing_is_written(dirs, options, message):
     with pytest.raises(UsageError, match=message):
         report(*dirs, **options)
     assert not list(Path().rglob("report*"))
+
+
+def test_the_table_shows_what_only_some_recipes_were_given():
+    store("r/bc", 3, recipe="bc", dataset={"id": "expert"})
+    store("r/iql", 2, recipe="iql", dataset={"id": "random"})
+    store("r/sac", 1, recipe="sac")
+    assert list(report("r").table.differences) == ["dataset.id=expert", "dataset.id=random", ""]
+
+
+def test_a_setting_with_many_differences_is_named_as_it_was_swept():
+    for score, preset in enumerate(("null", "sb3")):
+        keys = dict.fromkeys(("rollout_steps", "batch_size", "entropy_coeff", "gae_lambda"), score)
+        for seed in range(2):
+            store(f"r/preset={preset},seed={seed}", score, seed, **keys)
+    assert list(report("r").table.setting) == ["ppo preset=sb3", "ppo preset=null"]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from matplotlib.ticker import EngFormatter
 
-from torchrl_ext.config.keys import flatten, is_schedule, is_within
+from torchrl_ext.config.keys import CIRCUMSTANCES, flatten, is_schedule, is_within
 from torchrl_ext.config.loader import Loader
 from torchrl_ext.errors import unknown
 from torchrl_ext.reports.runs import StoredRun
@@ -25,23 +25,11 @@ _TASK_KEYS = (
 )
 # These change speed, rounding or what is recorded, and not what is learned.
 _IGNORED_KEYS = (
-    "seed",
-    "out",
-    "resume",
-    "device",
-    "compile",
-    "threads",
-    "imports",
-    "progress",
-    "log_every",
-    "logger",
-    "checkpoint",
-    "eval",
-    "env.workers",
-    "collector.timeout",
-    "buffer.storage",
-    "ray",
+    *CIRCUMSTANCES,
+    *("seed", "eval", "env.workers", "collector.timeout", "buffer.storage"),
 )
+# What a run was given, or played against. Recipes that differ in these had no equal chance.
+_GIVEN_KEY = re.compile(r"dataset\.id|start_from|groups\.[^.]+\.(player|frozen)")
 _LONGEST_NAME = 48
 
 _Item = TypeVar("_Item")
@@ -91,15 +79,19 @@ def assign(runs: Sequence[StoredRun], by: Collection[str] = ()) -> None:
 
     # A key that changes only with the task, such as a budget for each env, makes no new setting.
     settings = []
-    budgets_differ = "frames" in varying_within_a_task(runs)
+    unequal = varying_within_a_task(runs)
+    budgets_differ, given = "frames" in unequal, set(filter(_GIVEN_KEY.fullmatch, unequal))
     for recipe, same_recipe in grouped(runs, lambda run: _text(run.config["recipe"])).items():
         shown = varying(same_recipe, of_setting)
         for run in same_recipe:
-            run.differences = " ".join(f"{k}={v}" for k, v in picked(run, shown).items())
+            own = picked(run, shown | given & values[run.folder].keys())
+            run.differences = " ".join(f"{key}={value}" for key, value in own.items())
         for role, same_role in grouped(same_recipe, lambda run: run.role).items():
             keys = varying_within_a_task(same_role)
             for same in grouped(same_role, lambda run: str(picked(run, keys))).values():  # noqa: B023
                 details, budget = _brief(picked(same[0], keys - {"frames"})), ""
+                if len(details) > _LONGEST_NAME:  # as when a preset changes many keys
+                    details = _as_swept(same) or details
                 if budgets_differ and not varying(same, ["frames"]):
                     budget = f" ({abbreviated(same[0].config['frames'])} frames)"
                 settings.append((f"{recipe} {role}".strip(), details, budget, same))
@@ -146,6 +138,12 @@ def _brief(values: _Values) -> str:
         rounded = re.sub(r"\d\.\d{6,}(e-\d+)?", lambda found: f"{float(found[0]):.4g}", value)
         parts.append(f"{name}={rounded}")
     return " ".join(parts)
+
+
+def _as_swept(runs: Sequence[StoredRun]) -> str:
+    """The overrides, other than the seed, that a sweep named all of their folders by."""
+    each = [set(re.findall(r"(?:^|,)((?!seed=)[\w.]+=[^,]+)", run.folder.name)) for run in runs]
+    return " ".join(sorted(map(_text, set.intersection(*each))))
 
 
 def _names(groups: Sequence[tuple[str, str, str, object]]) -> list[str]:
