@@ -134,6 +134,7 @@ def test_the_values_that_wandb_agent_chooses_reach_the_config(monkeypatch):
     assert command("train", *RUN, "target_kl=1", "logger.video=false", "out=run", *flags) == 0
     cfg = values(wandb_records("run")["run"][0].config.update)
     assert cfg["optim"]["lr"] == 1e-5
+    assert "kwargs" not in cfg["logger"]
     saved = saved_config(Path("run"))
     assert (saved.model.hidden, saved.target_kl, saved.env.id) == ([4, 4], None, "Acrobot-v1")
     assert saved.normalize.returns is False
@@ -168,14 +169,16 @@ def test_tensorboard_shows_each_row_once_after_a_crash(monkeypatch):
 def test_mlflow_keeps_one_run_across_a_stop(tmp_path):
     mlflow = pytest.importorskip("mlflow")
     store = f"sqlite:///{tmp_path}/store.db"
+    private = (f"logger.kwargs.tracking_uri='{store}'", "ray.runtime_env.env_vars.KEY=hunter2")
     with signalled_at(96):
-        tx.train(*RUN, "logger=mlflow", f"logger.kwargs.tracking_uri='{store}'", "out=run")
+        tx.train(*RUN, "logger=mlflow", *private, "out=run")
     client = mlflow.MlflowClient(store)
     experiment = [client.get_experiment_by_name("torchrl-ext").experiment_id]
     assert [run.info.status for run in client.search_runs(experiment)] == ["KILLED"]
     result = tx.train("ppo", "resume=run")
     (run,) = client.search_runs(experiment)
     assert (run.info.status, run.data.params["env.id"]) == ("FINISHED", "CartPole-v1")
+    assert not {store, "hunter2"} & set(run.data.params.values())
     history = client.get_metric_history(run.info.run_id, "eval_return")
     assert {point.step: point.value for point in history} == logged(result, "eval_return")
     assert_same_run("run", tx.train(*RUN).dir)

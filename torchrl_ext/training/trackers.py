@@ -42,6 +42,15 @@ def setting_of(config: Mapping[str, Any]) -> str:
     return f"{config['recipe']}-{config['env']['id']}"[:100] + f"-{digest}"
 
 
+def _shared(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the keys where passwords and API keys go."""
+    private = {"logger": "kwargs", "ray": "runtime_env"}
+    return dict(config) | {
+        section: {key: value for key, value in config[section].items() if key != hidden}
+        for section, hidden in private.items()
+    }
+
+
 class _Wandb(Tracker):
     takes_files = True
 
@@ -51,7 +60,7 @@ class _Wandb(Tracker):
         import wandb
 
         options = {"project": config["logger"]["project"], "name": run_dir.name, "dir": run_dir}
-        options |= {"group": setting_of(config), "config": dict(config), "reinit": "create_new"}
+        options |= {"group": setting_of(config), "config": _shared(config), "reinit": "create_new"}
         if run_id:
             options |= {"id": run_id, "resume": "allow"}
         options |= config["logger"]["kwargs"]
@@ -113,7 +122,8 @@ class _MLflow(Tracker):
             found = self._client.get_experiment_by_name(project)
             experiment = found.experiment_id if found else self._client.create_experiment(project)
             run_id = self._client.create_run(experiment, run_name=run_dir.name).info.run_id
-            settings = [mlflow.entities.Param(k, str(v)) for k, v in flatten(config).items()]
+            sent = flatten(_shared(config))
+            settings = [mlflow.entities.Param(k, str(v)) for k, v in sent.items()]
             self._client.log_batch(run_id, params=settings)
         else:
             self._client.update_run(run_id, status="RUNNING")
