@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import multiprocessing
 import os
 import signal
 import threading
@@ -42,6 +43,8 @@ class StopRequest:
         if not self.requested:
             self._first_at, self.signal_name = time.monotonic(), signal.Signals(signal_number).name
             self._on_request()
+            if multiprocessing.parent_process():  # A job leaves it to its sweep to say so.
+                return
             # Not `print`: the signal may have come inside one, or ended the reader of the pipe.
             with contextlib.suppress(OSError):
                 os.write(2, b"\nSaving after this round. Another Ctrl-C stops without saving.\n")
