@@ -51,6 +51,7 @@ def test_a_sweep_run_again_resumes_skips_and_refuses_changes(capsys):
     finished = contents("sweep/seed=0")
     assert command("train", *sweep, "seed=range(3)") == 0
     assert jobs("sweep") == ["seed=0", "seed=1", "seed=2"]
+    assert "more `frames`" not in capsys.readouterr().err  # which a sweep would refuse
     assert command("train", *sweep, "seed=0,1", "gamma=0.5") == 1
     assert "gamma was 0.99, not 0.5" in capsys.readouterr().err
     assert contents("sweep/seed=0") == finished

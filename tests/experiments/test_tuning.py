@@ -1,4 +1,5 @@
 import contextlib
+import shlex
 import shutil
 import signal
 import socket
@@ -9,6 +10,7 @@ from pathlib import Path
 import optuna
 import pytest
 import redis
+from omegaconf import OmegaConf
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from run_tools import command, contents, signalled_at, wait_for
 from sweep_tools import TINY, jobs
@@ -17,6 +19,7 @@ import torchrl_ext as tx
 from torchrl_ext.config import compose, recipe_names
 from torchrl_ext.config.keys import essentials
 from torchrl_ext.experiments.space import Space
+from torchrl_ext.experiments.tuned_recipe import as_recipe
 from torchrl_ext.recipes import Target
 
 # An episode pays 10 times `pay`, whatever the policy does.
@@ -43,6 +46,7 @@ def test_hydras_sweep_syntax_gives_each_kind_of_distribution():
         "model.hidden": CategoricalDistribution(["[8]", "[8,8]"]),
     }
     assert (space.seeds, space.fixed) == ([4, 5], ["frames=100"])
+    assert space.own_point == {"model": "mlp"}
 
 
 def test_the_default_space_keeps_a_schedule_and_leaves_typed_keys_alone():
@@ -77,6 +81,39 @@ def test_the_best_setting_is_scored_on_fresh_seeds_and_trains_from_its_file(caps
         tx.tune(*MOODY, PAY, "gamma=0.5", trials=3, seeds=2, jobs=1)
 
 
+def tuned_file(recipe, *lines):
+    OmegaConf.save(as_recipe(Target.of(recipe, None), lines), "tuned.yaml")
+    target = Target.of("tuned.yaml", None)
+    assert essentials(target.configure()) == essentials(compose(recipe, *lines)) | {
+        "recipe": "tuned"
+    }
+    return target
+
+
+def test_a_tuned_file_takes_other_groups_and_presets_and_keeps_what_was_chosen():
+    tuned = tuned_file("ppo", "model=gru", "epochs=3", "batch_size=256")
+    cfg = tuned.configure("model=mlp", "preset=sb3", "critic.centralized=true")
+    assert (cfg.model.memory, cfg.rollout_steps, cfg.env.state) == (None, 2048, True)
+    assert (cfg.epochs, cfg.batch_size) == (3, 256)
+
+
+def test_a_tuned_file_drops_the_rest_of_a_schedule_that_was_replaced():
+    assert "over" in compose("dqn").epsilon
+    assert "over" not in tuned_file("dqn", "epsilon={start:1,end:0}").configure().epsilon
+
+
+def test_the_printed_command_finds_a_script_of_ones_own(monkeypatch):
+    Path("my lab").mkdir()
+    Path("my lab/tuned_script.py").write_text("from torchrl_ext.sota.ppo import train\n")
+    Path("my lab/mine.yaml").write_text("defaults: [ppo, _self_]\nscript: tuned_script\nown: 1\n")
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    tuned = tx.tune("mine", *MOODY[1:], "own=2,3", trials=1, config_dir="my lab", **QUICK)
+    sys.path.remove(str(Path("my lab").absolute()))
+    del sys.modules["tuned_script"]
+    assert command(*shlex.split(tuned.command)[1:], "out=again") == 0
+    assert [f"own={OmegaConf.load('again/config.yaml').own}"] == tuned.overrides
+
+
 def test_a_nan_or_an_error_fails_one_trial_and_a_restart_keeps_the_budget(capsys):
     moods = ["calm", "void", "calm", "error", "calm"]
     draws = iter(moods)
@@ -102,8 +139,9 @@ def test_a_trial_below_the_median_is_pruned_at_an_evaluation():
 
 
 def test_an_interrupted_trial_goes_on_where_it_was(capsys):
-    with signalled_at(32):
+    with signalled_at(32) as stop:
         tx.tune(*MOODY, PAY, trials=1, **QUICK)
+    assert str(stop.value).endswith(f"run it again with out={Path('study').absolute()}")
     tuned = tx.tune(*MOODY, PAY, trials=1, **QUICK)
     assert "Going on from frame 32 to 64" in capsys.readouterr().err
     assert list(tuned.trials.state) == ["COMPLETE"]
@@ -114,6 +152,14 @@ def test_a_search_gives_up_when_its_first_trials_all_fail(capsys):
     errors = capsys.readouterr().err
     assert errors.count("Did you mean 'CartPole-v1'") == 5
     assert "No trial" in errors
+    assert list(Path().iterdir()) == []
+
+
+def test_a_search_keeps_failed_trials_that_trained():
+    spoiled = ("env.id=run_probes:Spoiled", "env.kwargs={after: 20, what: error}", "log_every=32")
+    with pytest.raises(tx.UsageError, match="another `out` or more trials"):
+        tx.tune(*MOODY, *spoiled, "gamma=0.9,0.99", trials=1, **QUICK)
+    assert Path("study/trials/0/seed=1000/config.yaml").exists()
 
 
 @pytest.mark.parametrize(
@@ -126,6 +172,7 @@ def test_a_search_gives_up_when_its_first_trials_all_fail(capsys):
         ("--trials=0", "trials must be at least 1"),
         ("--storage=sqlite:///a.db", "give it an `out`"),
         ("--storage=nosuchdb://me:secret@localhost/a out=a", "Cannot open the storage localhost/a"),
+        ("--storage=nosuchdb:///a?password=secret out=a", "Cannot open the storage nosuchdb:///a:"),
     ],
 )
 def test_a_mistaken_search_leaves_nothing(capsys, arguments, message):

@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import math
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,7 +27,7 @@ from torchrl_ext.config.loader import Loader, explained
 from torchrl_ext.definitions import Definitions
 from torchrl_ext.errors import Interrupted, UsageError, notify
 from torchrl_ext.experiments import launchers
-from torchrl_ext.experiments.job import Job, cause_of
+from torchrl_ext.experiments.job import Job, cause_of, resumable
 from torchrl_ext.experiments.pool import Execute, side_by_side, threads_for_each
 from torchrl_ext.experiments.worker import supervised
 from torchrl_ext.recipes import Recipe, Target
@@ -58,7 +59,7 @@ def run_grid(target: Target, lines: Sequence[str], jobs: int | None, ray: bool) 
     launcher = grid.hydra.hydra.runtime.choices["hydra/launcher"]
     if launcher != "basic" and (ray or (jobs or 1) > 1):
         raise UsageError(f"hydra/launcher={launcher} places the jobs, so leave out jobs and ray.")
-    with made_for_use(grid.out, [SWEEP_FILE]):
+    with made_for_use(grid.out, [SWEEP_FILE]), resumable(grid.out):
         if launcher == "basic" and grid.is_plain:
             scores = _on_pool(grid, jobs, ray)
         else:
@@ -66,7 +67,7 @@ def run_grid(target: Target, lines: Sequence[str], jobs: int | None, ray: bool) 
     if failed := [folder.name for folder, score in scores.items() if math.isnan(score)]:
         raise UsageError(
             f"{len(failed)} of {len(scores)} jobs failed, the first being {failed[0]}. To try "
-            f"them again, run the sweep with out={grid.out}"
+            f"them again, run the sweep with {shlex.quote(f'out={grid.out}')}"
         )
     return list(scores)
 

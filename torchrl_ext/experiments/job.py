@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import shlex
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +16,7 @@ from torchrl_ext.config.overrides import quoted
 from torchrl_ext.config.resume import saved_config
 from torchrl_ext.config.rules.offline import FROM_DATASET
 from torchrl_ext.definitions import Definitions
-from torchrl_ext.errors import UsageError
+from torchrl_ext.errors import Interrupted, UsageError
 from torchrl_ext.recipes import Target
 
 if TYPE_CHECKING:
@@ -33,6 +35,8 @@ class Job:
 
     def run(self, on_evaluation: OnEvaluation | None = None) -> tuple[Result, float | None]:
         """Start the run, go on with it or read it. The number is its `eval.metric`, if any."""
+        from torchrl_ext.training.result import Result
+
         if not self.folder.parent.is_dir():
             raise UsageError(
                 f"This machine lacks {self.folder.parent}. Put `out` on shared storage."
@@ -41,7 +45,8 @@ class Job:
         if (self.folder / "config.yaml").exists():
             self._refuse_changed(cfg)
             cfg.resume = str(self.folder)
-        result = self.target.start(cfg, on_evaluation)
+        is_finished = cfg.resume and (self.folder / "result.json").exists()
+        result = Result.read(self.folder) if is_finished else self.target.start(cfg, on_evaluation)
         return result, result.summary.get(cfg.eval.metric)
 
     def _refuse_changed(self, cfg: DictConfig) -> None:
@@ -53,6 +58,16 @@ class Job:
                     f"{self.folder} holds a run whose {key} was {saved!r}, not "
                     f"{wanted.get(key)!r}. Give the changed sweep another `out`."
                 )
+
+
+@contextlib.contextmanager
+def resumable(out: Path) -> Iterator[None]:
+    """A stop says how to go on with all the jobs, and not with the one that it reached."""
+    try:
+        yield
+    except Interrupted as stop:
+        stop.args = (f"Stopped. To go on, run it again with {shlex.quote(f'out={out}')}",)
+        raise
 
 
 def cause_of(error: Exception) -> str:

@@ -18,10 +18,11 @@ from optuna.distributions import (
 
 from torchrl_ext.config import overrides as typed
 from torchrl_ext.config.keys import is_schedule, is_within, settings
-from torchrl_ext.config.loader import Loader, read_yaml
+from torchrl_ext.config.loader import Loader, folders_of, read_yaml
 from torchrl_ext.config.rules import RULES
 from torchrl_ext.errors import UsageError
 from torchrl_ext.experiments.grid import checked_one_by_one
+from torchrl_ext.experiments.tuned_recipe import choices_of
 from torchrl_ext.recipes import Target
 
 
@@ -38,9 +39,10 @@ class Space:
         others = [each for each in overrides if each not in seeds]
         self.fixed = typed.lines_of(each for each in others if not each.is_sweep_override())
         self.seeds = [target.configure(*self.fixed, line).seed for line in _seed_lines(seeds)]
+        cfg = target.configure(*self.fixed)
         varied = [each for each in others if each.is_sweep_override()]
         if not varied:
-            varied = typed.parse(_default(target, target.configure(*self.fixed)), loader.hydra)
+            varied = typed.parse(_default(target, cfg), loader.hydra)
             varied = [each for each in varied if not _is_set(each.key_or_group, others)]
         if not varied:
             raise UsageError("Nothing is left to tune. Give a key several values: gamma=0.9,0.99")
@@ -48,13 +50,13 @@ class Space:
         self.typed = typed.lines_of(varied)
         extremes = [[f"{key}={v}" for v in _extremes(d)] for key, d in self.distributions.items()]
         self.configs = checked_one_by_one(target, [*([line] for line in self.fixed), *extremes])
+        self.own_point = self._point_of(settings(cfg) | choices_of(target, self.fixed))
+        """The recipe's own values, where they lie in the space."""
 
     def lines(self, chosen: Mapping[str, Any]) -> list[str]:
         return [*self.fixed, *(f"{key}={chosen[key]}" for key in self.distributions)]
 
-    def point_of(self, cfg: DictConfig) -> dict[str, Any]:
-        """The values of `cfg` that lie in the space."""
-        own = settings(cfg)
+    def _point_of(self, own: dict[str, Any]) -> dict[str, Any]:
         own |= {f"{key}.start": value["start"] for key, value in own.items() if is_schedule(value)}
         point = {}
         for key, each in self.distributions.items():
@@ -81,8 +83,7 @@ def _default(target: Target, cfg: DictConfig) -> list[str]:
 
     Keys that the recipe does not use are left out.
     """
-    folders = [Path(target.config_dir).expanduser()] if target.config_dir else []
-    folders += [Path(str(resources.files("torchrl_ext.configs")))]
+    folders = [*folders_of(target.config_dir), Path(str(resources.files("torchrl_ext.configs")))]
     common = "off_policy" if "updates_per_frame" in cfg else "default"
     names = (target.name, cfg.script.rpartition(".")[2], common)
     files = (folder / "space" / f"{name}.yaml" for name in names for folder in folders)

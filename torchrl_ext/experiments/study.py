@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import importlib.util
+import re
+import shutil
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -31,7 +33,7 @@ class Study:
     def __init__(
         self, out: Path, url: str | None, space: Space, terms: Mapping[str, Any], prune: bool
     ) -> None:
-        self._out, self._space, self._asking = out, space, threading.Lock()
+        self._out, self._url, self._space, self._asking = out, url, space, threading.Lock()
         pruner = optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, _UNPRUNED_EVALUATIONS + 1)
         with filelock.FileLock(out / ".study.lock"), _reached(url):
             self.optuna = optuna.create_study(
@@ -55,6 +57,23 @@ class Study:
 
     def folder(self, number: int) -> Path:
         return self._out / "trials" / str(number)
+
+    def refuse_fruitless(self) -> None:
+        """If no run left anything, as after a typo, the study goes, so that `out` is free again."""
+        if self.trials(TrialState.COMPLETE):
+            return
+        message = f"No trial of the study in {self._out} has been completed."
+        if self.trials(TrialState.RUNNING):
+            raise UsageError(f"{message} Run this again when other workers have ended theirs.")
+        folders = [self.folder(each.number) for each in self.trials()]
+        if self._url or any(any(folder.glob("[!.]*")) for folder in folders):
+            raise UsageError(f"{message} Mend the cause, and give another `out` or more trials.")
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            folders[0].parent.rmdir()
+        (self._out / STUDY_FILE).unlink()
+        raise UsageError("No trial could train. Mend the cause above, and run it again.")
 
     @contextlib.contextmanager
     def next_trial(self, budget: int, first: Mapping[str, Any]) -> Iterator[optuna.Trial | None]:
@@ -117,5 +136,6 @@ def _reached(url: str | None) -> Iterator[None]:
     except Exception as error:  # Each database's driver has errors of its own.
         if url is None:
             raise
-        cause = str(error.__cause__ or error).splitlines()[0].replace(url, "the URL")
-        raise UsageError(f"Cannot open the storage {url.rpartition('@')[2]}: {cause}") from None
+        cause = str(error.__cause__ or error).partition("\n")[0].replace(url, "the URL")
+        place = re.sub(r"^.*@", "", re.sub(r"\?\w+=.*", "", url))  # Both can hold a password.
+        raise UsageError(f"Cannot open the storage {place}: {cause}") from None

@@ -19,14 +19,15 @@ from omegaconf import DictConfig, OmegaConf
 from optuna.trial import TrialState
 
 from torchrl_ext.config.folders import made_for_use, new_folder, refuse_taken
-from torchrl_ext.config.keys import essentials, settings
-from torchrl_ext.config.loader import Loader
+from torchrl_ext.config.keys import essentials
+from torchrl_ext.config.loader import folders_of
 from torchrl_ext.definitions import Definitions
 from torchrl_ext.errors import UsageError, notify
-from torchrl_ext.experiments.job import Job, cause_of
+from torchrl_ext.experiments.job import Job, cause_of, resumable
 from torchrl_ext.experiments.pool import Execute, run_all, side_by_side
 from torchrl_ext.experiments.space import Space
 from torchrl_ext.experiments.study import Study
+from torchrl_ext.experiments.tuned_recipe import as_recipe
 from torchrl_ext.recipes import Recipe, Target
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ class Tuned:
     dir: Path
     config: Path
     """The best setting, as a recipe that `train` takes."""
+    command: str
+    """What to type to train it."""
     overrides: list[str]
     trial_score: float
     """Optimistic, since it is the highest of many noisy scores."""
@@ -65,7 +68,7 @@ class Tuned:
             f"The best setting is {' '.join(self.overrides)}\nIt scored {self.trial_score:.4g} in "
             f"the search, and {self.score:.4g} on fresh seeds "
             f"({', '.join(f'{score:.4g}' for score in self.scores.values())}).\n"
-            f"Train it with: torchrl-ext train {shlex.quote(str(self.config))}"
+            f"Train it with: {self.command}"
         )
 
 
@@ -100,11 +103,13 @@ def tune(
     first = space.seeds[0] if space.seeds else _FIRST_TRIAL_SEED
     own_seeds = space.seeds if len(space.seeds) > 1 else list(range(first, first + seeds))
     terms = {"space": space.typed, "seeds": own_seeds, **essentials(cfg)}
-    with made_for_use(out, [".study.lock"]), _quiet_optuna():
-        search = _Search(target, space, Study(out, storage, space, terms, prune), out)
+    with made_for_use(out, [".study.lock"]), resumable(out), _quiet_optuna():
+        study = Study(out, storage, space, terms, prune)
+        search = _Search(target, space, study, out)
         notify(f"Searching {' '.join(space.typed)} in {out}")
-        work = functools.partial(search.work, trials, own_seeds, space.point_of(cfg))
+        work = functools.partial(search.work, trials, own_seeds, space.own_point)
         side_by_side(work, jobs, cfg.ray if ray else None, most=trials)
+        study.refuse_fruitless()
         fresh = (seed for seed in itertools.count() if seed not in own_seeds)
         with filelock.FileLock(out / ".best.lock"):
             chosen = list(itertools.islice(fresh, fresh_seeds))
@@ -141,21 +146,30 @@ class _Search:
                 notify(f"Trial {trial.number} ({_shown(trial.params)}) {outcome}")
 
     def conclude(self, seeds: Sequence[int], jobs: int | None, ray: DictConfig | None) -> Tuned:
-        if not self._study.trials(TrialState.COMPLETE):
-            raise UsageError(f"No trial of the study in {self._out} has been completed.")
         if running := self._study.trials(TrialState.RUNNING):
             notify(f"Other workers still have {len(running)} trials, and may find a better one.")
         best = self._study.optuna.best_trial
         lines = self._space.lines(best.params)
-        config = self._out / f"{self._target.name}_tuned.yaml"
-        _write_recipe(config, self._target.configure(*lines), best.number)
+        config, command = self._write_recipe(lines, best.number)
         folder = self._out / "best" / f"trial={best.number}"
         folder.mkdir(parents=True, exist_ok=True)
         runs = self._jobs(best.params, seeds, folder)
         scores = run_all([functools.partial(_final_score, job) for job in runs], jobs, ray)
         chosen = lines[len(self._space.fixed) :]
         by_seed = dict(zip(seeds, scores, strict=True))
-        return Tuned(self._out, config, chosen, best.values[0], by_seed, self._study.optuna)
+        study = self._study.optuna
+        return Tuned(self._out, config, command, chosen, best.values[0], by_seed, study)
+
+    def _write_recipe(self, lines: list[str], number: int) -> tuple[Path, str]:
+        """Its file, and the command that trains it, which must find the user's own modules."""
+        target = self._target
+        path = self._out / f"{target.name}_tuned.yaml"
+        title = f"# {target.name}, with the best setting of a search (trial {number}).\n"
+        path.write_text(title + OmegaConf.to_yaml(as_recipe(target, lines)), encoding="utf-8")
+        words = ["torchrl-ext", "train", str(path)]
+        for folder in folders_of(target.config_dir)[-1:]:
+            words += ["--config-dir", str(folder)]
+        return path, shlex.join(words)
 
     def _jobs(self, chosen: Mapping[str, Any], seeds: Sequence[int], folder: Path) -> list[Job]:
         lines = [*self._space.lines(chosen), "progress=false"]
@@ -198,17 +212,6 @@ def _shown(chosen: Mapping[str, Any]) -> str:
     return " ".join(
         f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in chosen.items()
     )
-
-
-def _write_recipe(path: Path, cfg: DictConfig, number: int) -> None:
-    """All that differs from the common defaults, so that it needs no other file."""
-    base = settings(Loader().load("base"))
-    written = OmegaConf.create({"defaults": ["base", "_self_"]})
-    for key, value in (essentials(cfg) | {"imports": cfg.imports}).items():
-        if key not in ("recipe", "seed") and value != base.get(key, ...):
-            OmegaConf.update(written, key, value)
-    title = f"# {cfg.recipe}, with the best setting of a search (trial {number}).\n"
-    path.write_text(title + OmegaConf.to_yaml(written), encoding="utf-8")
 
 
 @contextlib.contextmanager
