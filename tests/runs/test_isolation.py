@@ -1,6 +1,7 @@
 """Many runs in one process, as in a notebook."""
 
 import gc
+import multiprocessing
 import os
 import signal
 import threading
@@ -27,6 +28,8 @@ def surroundings():
 
 def test_runs_leave_nothing_behind_and_take_nothing_from_each_other():
     first = tx.train(*PPO)
+    # TorchRL's replay counts in shared memory, from a pool that a process opens once and reuses.
+    multiprocessing.Value("i")
     gc.collect()
     before = surroundings()
     tx.train(*SAC, "frames=64", "threads=2", "seed=3")

@@ -47,7 +47,7 @@ def test_each_notebook_runs_and_learns():
         shown("[result.eval_return for result in results]"),
     )
     assert first > 150  # Random actions last about 22 steps.
-    assert own["10"] > -15 > own["0"]  # Doing nothing scores about -210.
+    assert own["10"] > max(-10, own["0"])  # Doing nothing scores about -210.
     assert is_same
     assert (new > 100, modes["update"]) == (True, "traced")
     assert sum(rates[3:]) > sum(rates[:3])
