@@ -1,4 +1,4 @@
-.PHONY: benchmark benchmark-memory benchmark-time-to-score scores
+.PHONY: benchmark benchmark-actors benchmark-memory benchmark-time-to-score scores
 
 # Speed beside Stable-Baselines3, SBX, BenchMARL and TorchRL's example scripts.
 benchmark: .venv/.installed-dev .venv-peers/.installed .venv-benchmarl/.installed .venv-d3rlpy/.installed
@@ -29,4 +29,13 @@ scores: .venv/.installed-dev
 .venv-d3rlpy/.installed: benchmarks/d3rlpy.txt
 	test -x .venv-d3rlpy/bin/python || $(PYTHON) -m venv .venv-d3rlpy
 	.venv-d3rlpy/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+# Actors and learners: ARGS is rllib, scaling or intake.
+benchmark-actors: .venv/.installed-dev .venv-rllib/.installed
+	$(BIN)/python benchmarks/actors.py $(ARGS)
+
+.venv-rllib/.installed: benchmarks/rllib.txt
+	test -x .venv-rllib/bin/python || $(PYTHON) -m venv .venv-rllib
+	.venv-rllib/bin/python -m pip install --quiet --requirement $<
 	touch $@
