@@ -185,3 +185,9 @@ def test_it_compiles(train):
     result = train(*TINY, "env.id=probes:Match", "frames=600", "compile=true")
     assert result.summary["compile"]["update"] == "compiled"
     assert result.eval_return > 8.5
+
+
+@pytest.mark.slow
+def test_it_exports_with_its_belief(train):
+    result = train(*TINY, "env.id=model_probes:Mixed", "frames=48")
+    assert tx.export(result.dir).stat().st_size

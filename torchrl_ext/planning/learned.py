@@ -29,7 +29,8 @@ class _PlanningActor(DreamerActor):
 
     def _step(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         world = self.network
-        following = world.imagine(latent, action, draw=False)
+        # The most likely state hides a small action's effect.
+        following = world.imagine(latent, action, draw=True)
         return following, world.expected(world.reward, following), world.goes_on(following)
 
     def _value(self, latent: Tensor) -> Tensor:
@@ -43,7 +44,8 @@ def load(
     critic: bool = True,
 ) -> Planner:
     """The run's agent with a planner for its actor. The `critic` values what follows a plan."""
-    method, agent = method or CEM(), checkpoints.open_run(path, which)["agent"]
+    method = method or (CEM(horizon=5) if critic else CEM())
+    agent = checkpoints.open_run(path, which)["agent"]
     for actor in agent["policy"]["actors"]:
         if actor["kind"] != _kind(DreamerActor):
             raise UsageError(f"{path} holds no world model. The dreamer recipe learns one.")
