@@ -9,16 +9,14 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import mean, median
 
 from report import markdown
-from scores import plan, train
+from scores import plan
 
-from torchrl_ext import Result, evaluate
+from torchrl_ext import Result, evaluate, train
 from torchrl_ext.config.resume import saved_config
 from torchrl_ext.datasets import load_dataset
 
@@ -30,23 +28,25 @@ TRANSFORMERS = ("decision_transformer", "online_dt")
 
 
 def results_of(run: str, args: argparse.Namespace) -> list[Result]:
-    with ThreadPoolExecutor(args.jobs) as pool:
-        results = list(pool.map(lambda seed: train(*plan(run, seed, args)), args.seeds))
-    if None in results:
-        sys.exit(f"{run} failed.")
-    return list(filter(None, results))
+    """In this process, since these runs take little longer than importing torch does."""
+    plans = [plan(run, seed, args) for seed in args.seeds]
+    for folder, (recipe, *overrides) in plans:
+        key = "resume" if (folder / "config.yaml").exists() else "out"
+        own = [f"{key}={folder}", *(overrides if key == "out" else ())]
+        print(train(recipe, *own), file=sys.stderr)
+    return [Result.read(folder) for folder, _ in plans]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", help="for every run, such as device=cuda")
+    parser.add_argument("--envs", nargs="+", choices=list(TASKS), default=list(TASKS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
     parser.add_argument("--out", type=Path, default=Path("runs/scores"))
     args = parser.parse_args()
     scored, asked = [], []
-    for env, (recipes, targets) in TASKS.items():
-        bar = 0.0
+    for env in args.envs:
+        (recipes, targets), bar = TASKS[env], 0.0
         for recipe in ("bc", *recipes):
             results = results_of(f"{recipe} env.id={env} env.num_envs=50", args)
             scores = [result.summary["eval_return"] for result in results]

@@ -7,12 +7,15 @@ defaults:
   - preset: null
   - script: discrete_cql
 
+tau: 0.1
+frames: 4_000
+batch_size: 128
 dataset:
   default_env: CartPole-v1
 epsilon: 0.05  # once it is online
 actor:
   dueling: false
 loss:
-  min_q_weight: 1.0
+  min_q_weight: 20.0
   double_dqn: true
   loss_function: l2

@@ -8,8 +8,11 @@ defaults:
   - preset: null
   - script: discrete_iql
 
+tau: 0.2
+frames: 4_000
+batch_size: 128
 dataset:
   default_env: CartPole-v1
 loss:
-  expectile: 0.7
-  temperature: 3.0
+  expectile: 0.9
+  temperature: 5.0

@@ -26,6 +26,7 @@ FROM_DATASET = {
     "env.id": "auto",
     "env.kwargs": {},
     "env.max_steps": None,
+    "env.scenario": {},
     "eval.reference_returns": "auto",
 }
 
