@@ -13,6 +13,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from torchrl_ext import registry
+from torchrl_ext.config.overrides import spelt
 from torchrl_ext.data.acting import Acting
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.players import Player, RandomPlayer, ScriptedPlayer
@@ -61,7 +62,7 @@ def start_from(source: str, policy: Policy, learners: Sequence[Learner]) -> None
             needed[f"{prefix}model.{key}"] = (theirs["model"].get(key), ours["model"].get(key))
         for key in theirs.keys() & ours.keys() - {"model", "log_std_init"}:
             needed[f"{prefix}actor.{key}"] = (theirs[key], ours[key])
-    if lines := [f"{key}={_spelt(saved)}" for key, (saved, own) in needed.items() if saved != own]:
+    if lines := [f"{key}={spelt(saved)}" for key, (saved, own) in needed.items() if saved != own]:
         raise UsageError(f"The policy in {source} needs {' '.join(lines)}")
     _load_actors(policy, actors, agent)
     for learner in learners:
@@ -70,10 +71,6 @@ def start_from(source: str, policy: Policy, learners: Sequence[Learner]) -> None
         for name, target in learner.loss.named_children():
             if name.startswith("target_") and isinstance(target, TensorDictBase):
                 target.data.update_(getattr(learner.loss, name.removeprefix("target_")).data)
-
-
-def _spelt(value: Any) -> str:
-    return "null" if value is None else str(value).lower().replace(" ", "")
 
 
 def _index_for(agent: Saved, group: Group) -> int:
