@@ -184,3 +184,8 @@ def test_a_seed_fixes_every_deal_of_hanabi_and_no_game_is_cut_off():
         assert not after["truncated",].any()
         ended += after["terminated",].sum()
     assert ended == 4
+
+
+def test_actors_make_their_envs_for_training(tiny, transport):
+    tiny("impala", "frames=1", "compile=false")
+    assert all(actor._collection.env.simulator.trains for actor in transport.actors.values())

@@ -73,7 +73,7 @@ def _worker_env(
         seed_everything(derive_seed(seed, "policy"))
         # Ctrl-C and `timeout` signal a whole process group. The run saves, then ends its workers.
         os.setpgrp()
-    return _with_memory(make_env(seed, copies), memory)
+    return _with_memory(make_env(seed, copies, trains=True), memory)
 
 
 def _with_memory(env: EnvBase, shapes: dict[Key, tuple[int, ...]]) -> EnvBase:

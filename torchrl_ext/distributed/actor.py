@@ -91,9 +91,8 @@ class Actor:
             own[...] = new
         collection.frames, collection.tally = frames, Tally(collection.policy.groups)
         views = collection.collect()
-        self._views = self._views or to_arrays(views)
         return Rollout(
-            self._views,
+            to_arrays(views),
             None if collection.priorities is None else collection.priorities.numpy(),
             collection.tally,
             collection.transform_state() if self._is_first else {},
@@ -108,7 +107,7 @@ class Actor:
         last = max(kit.make_env.config["num_envs"] - 1, 1)
         for actor in kit.policy.actors:
             actor.ranks = (start.copies[0] / last, start.copies[-1] / last)
-        env = kit.make_env(start.seed, len(start.copies))
+        env = kit.make_env(start.seed, len(start.copies), trains=True)
         load_transform_state(env, kit.transform_state)
         self._collection = Collection(
             env,
@@ -122,7 +121,6 @@ class Actor:
         self._collection.controller, self._collection.appraiser = kit.controller, kit.appraiser
         self._arrays = [tensor.detach().numpy() for tensor in kit.tensors]
         self._compiler, self._is_first = kit.compiler, start.copies[0] == 0
-        self._views: Arrays = {}
 
     def close(self) -> None:
         if self._collection is not None:

@@ -45,7 +45,7 @@ class Workers(Simulator):
         own = {}
         for index, rows in enumerate(self._rows):
             if len(chosen := np.flatnonzero((rows.start <= copies) & (copies < rows.stop))):
-                own[index] = (copies[chosen] - rows.start, [scenarios[at] for at in chosen])
+                own[index] = (copies[chosen] - rows.start, [scenarios[int(at)] for at in chosen])
         self._ask("set_scenario", own)
 
     def reset(self, copies: Indices) -> Arrays:
