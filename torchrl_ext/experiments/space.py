@@ -108,8 +108,8 @@ def _distribution(override: Override) -> BaseDistribution:
                 raise ValueError("it takes whole numbers, as in int(interval(1, 10)).")
             return kind(values.start, values.end, log=log)
         if isinstance(values, RangeSweep) and isinstance(steps := values.range(), range):
-            ends = sorted((steps[0], steps[-1]))
-            return IntDistribution(*ends, log=log, step=abs(steps.step))
+            low, high = sorted((steps[0], steps[-1]))
+            return IntDistribution(low, high, log=log, step=abs(steps.step))
         return CategoricalDistribution(list(dict.fromkeys(override.sweep_string_iterator())))
     except (ValueError, IndexError) as error:
         raise UsageError(f"Cannot search {override.input_line}: {error}") from None

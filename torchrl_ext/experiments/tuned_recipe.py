@@ -33,7 +33,7 @@ def as_recipe(target: Target, lines: Sequence[str]) -> DictConfig:
         if all(settings(merged).get(key) == value for key, value in wanted.items()):
             break
     defaults = [parent, "_self_", *({f"override {group}": name} for group, name in groups.items())]
-    return OmegaConf.create({"defaults": defaults, **written})  # type: ignore[dict-item]
+    return OmegaConf.create({"defaults": defaults, **written})
 
 
 def choices_of(target: Target, lines: Sequence[str]) -> dict[str, Any]:
