@@ -5,6 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 from run_tools import TRAIN, assert_same_run, logged_frames, run, saved_frames, wait_for
 from sweep_tools import TINY, are_gone, jobs, stepping
@@ -46,9 +47,10 @@ def test_a_stopped_sweep_saves_its_jobs_starts_no_more_and_goes_on(placed, numbe
     Path("slow").touch()
     with subprocess.Popen([*TRAIN, *sweep, "-m", *placed], start_new_session=True) as process:
         wait_for(lambda: len(stepping()) == 2, process)
+        children = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
         assert process.wait(120) == (-number if number == signal.SIGKILL else 128 + number)
-    assert are_gone(stepping())
+    assert are_gone([*stepping(), *children])
     assert jobs("sweep") == ["seed=0", "seed=1"]
     assert all(0 < saved_frames(f"sweep/{job}")[0] < 3200 for job in jobs("sweep"))
     Path("slow").unlink()

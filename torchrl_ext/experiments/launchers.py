@@ -7,6 +7,8 @@ import functools
 import multiprocessing
 import os
 import signal
+import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,9 +23,18 @@ def under_joblib(permit: Permit, threads: int, job: Callable[[], Outcome]) -> Ou
 
 @functools.cache
 def _worker(permit: Permit, threads: int) -> Worker:
-    for number in (signal.SIGINT, signal.SIGTERM) if multiprocessing.parent_process() else ():
-        signal.signal(number, lambda *_: None)
+    if sweep := multiprocessing.parent_process():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        threading.Thread(target=_end_with, args=(sweep.pid,), daemon=True).start()
     return Worker(permit, threads)
+
+
+def _end_with(parent: int) -> None:
+    """Joblib's processes would outlive a killed sweep for good. The job saves in its own."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
 
 
 def under_submitit(threads: int, job: Callable[[], Outcome]) -> Outcome:
