@@ -32,7 +32,8 @@ def fit_to_returns(run: Run, build: Callable[[Group, DictConfig], Learner]) -> N
     actor = learners[0].actor
     actor.returns.update(from_numpy(progress[RETURN_TO_GO]))
     actor.rewards.update(from_numpy(run.dataset.columns["next", "reward"]))
-    actor.target_return.fill_(run.dataset.returns.max())
+    asked = run.cfg.eval.target_return
+    actor.target_return.fill_(run.dataset.returns.max() if asked is None else asked)
     run.fit(run.offline(learners, progress), Update(learners, run.compiler))
 
 
