@@ -2,7 +2,7 @@
 
 import numpy as np
 from gymnasium import spaces
-from probes import Const, Corner, Match
+from probes import Const, Corner, Match, Recall
 
 TINY = (
     *("dreamer", "warmup_frames=40", "batch_size=48", "model.sequence_length=3", "gamma=0.5"),
@@ -36,6 +36,13 @@ class Lean(Match):
         reward = float(action[0]) * self.sign
         observation, _, *rest = super().step(action)
         return observation, reward, *rest
+
+
+class Echo(Recall):
+    """Shows the sign once, and four blank steps later pays 1 if it was positive."""
+
+    def step(self, action):
+        return super().step(1)
 
 
 class Mixed(Corner):

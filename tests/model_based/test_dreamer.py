@@ -175,9 +175,10 @@ def test_what_it_cannot_serve_is_refused(train, settings, message):
 
 
 @pytest.mark.slow
-def test_it_remembers_a_cue_from_the_first_observation(train):
-    task = ("env.id=probes:Recall", "model.sequence_length=5", "batch_size=80", "gamma=0.9")
-    assert train(*TINY, *task, "frames=3000", "eval.episodes=16").eval_return == 1
+def test_its_model_remembers_a_cue_from_the_first_observation(train):
+    task = ("env.id=model_probes:Echo", "model.sequence_length=5", "batch_size=80", "frames=2400")
+    # A model that forgot would expect half of the last reward: an error of 0.5 in three steps.
+    assert train(*TINY, *task, "optim.lr=1e-2").summary["open_loop_reward_error"] < 0.05
 
 
 @pytest.mark.slow
