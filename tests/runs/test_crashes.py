@@ -24,7 +24,7 @@ from run_tools import (
 )
 
 import torchrl_ext as tx
-from torchrl_ext.training import stopping
+from torchrl_ext import stopping
 
 EVERY = ("log_every=32", "eval.every=0", "checkpoint.every=64")
 
