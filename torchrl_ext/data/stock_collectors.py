@@ -12,6 +12,7 @@ from torchrl.data import Composite, Unbounded
 from torchrl.envs import EnvBase, TensorDictPrimer
 from torchrl.weight_update import SharedMemWeightSyncScheme
 
+from torchrl_ext.definitions import Definitions
 from torchrl_ext.envs import EnvMaker
 from torchrl_ext.envs.spaces import Key
 from torchrl_ext.errors import UsageError
@@ -54,7 +55,9 @@ def process_collector(
     make_env: EnvMaker, seed: int, policy: Controller, frames_per_batch: int, workers: int
 ) -> BaseCollector:
     copies = copies_each(make_env.config["num_envs"], workers)
-    in_worker = functools.partial(_worker_env, make_env, copies, policy.memory_shapes)
+    # The policy's classes travel by name, after the env. A notebook's must exist there by then.
+    classes = Definitions(*map(type, policy.modules()))
+    in_worker = functools.partial(_worker_env, classes, make_env, copies, policy.memory_shapes)
     return MultiSyncCollector(
         [functools.partial(in_worker, derive_seed(seed, "worker", i)) for i in range(workers)],
         policy,
@@ -67,7 +70,7 @@ def process_collector(
 
 
 def _worker_env(
-    make_env: EnvMaker, copies: int, memory: dict[Key, tuple[int, ...]], seed: int
+    _: Definitions, make_env: EnvMaker, copies: int, memory: dict[Key, tuple[int, ...]], seed: int
 ) -> EnvBase:
     if multiprocessing.parent_process() is not None:
         seed_everything(derive_seed(seed, "policy"))
