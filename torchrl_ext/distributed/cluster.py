@@ -7,12 +7,15 @@ import logging
 import os
 import signal
 import socket
+import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest import mock
+
+import psutil
 
 from torchrl_ext.errors import UsageError, missing_extra
 from torchrl_ext.plain_data import from_config
@@ -21,6 +24,16 @@ _SECONDS_TO_CONNECT = 5
 # Hidden files often hold secrets. Ray also leaves out what .gitignore names.
 # The pattern `.*` would match the folder itself.
 _NOT_UPLOADED = [".?*", "venv/", "runs/", "checkpoints/", "wandb/", "mlruns/"]
+_REAPER = """
+import psutil, sys
+processes = [process for process in psutil.process_iter() if str(process.pid) in sys.argv]
+sys.stdin.read()
+for process in processes:
+    try:
+        process.kill()
+    except psutil.NoSuchProcess:
+        pass
+"""
 
 
 @contextlib.contextmanager
@@ -42,7 +55,7 @@ def cluster(config: Mapping[str, Any]) -> Iterator[ModuleType]:
         _refuse_silent(address)
         upload = {"working_dir": str(Path.cwd()), "excludes": _NOT_UPLOADED}
         runtime_env = {k: v for k, v in (upload | runtime_env).items() if v is not None}
-    on_terminate = signal.getsignal(signal.SIGTERM)
+    on_terminate, children = signal.getsignal(signal.SIGTERM), psutil.Process().children(True)
     try:
         try:
             with self_contained():
@@ -59,7 +72,8 @@ def cluster(config: Mapping[str, Any]) -> Iterator[ModuleType]:
             ) from None
         if signal.getsignal(signal.SIGTERM) is not on_terminate:  # Ray's would skip the checkpoint.
             signal.signal(signal.SIGTERM, on_terminate)
-        yield ray
+        with _ending_with_us(set(psutil.Process().children(True)) - set(children)):
+            yield ray
     finally:
         ray.shutdown()
 
@@ -90,6 +104,17 @@ def self_contained() -> Iterator[None]:
         for name in settings:
             del os.environ[name]
         os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _ending_with_us(processes: Iterable[psutil.Process]) -> Iterator[None]:
+    """If this process is killed, two of its Ray's would linger for a minute, trying to say so."""
+    command = [sys.executable, "-P", "-c", _REAPER, *(str(process.pid) for process in processes)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as reaper:
+        try:
+            yield
+        finally:
+            reaper.kill()
 
 
 def _refuse_silent(address: str) -> None:
