@@ -9,7 +9,7 @@ agent:
     slope: {_target_: Change, sensor: Cref}
   scenarios:
     cold: {signal: cold}
-    transition: {signal: transition, ramp_at: {between: [0, 10]}, steps: 62}
+    transition: {signal: transition, ramp_at: {between: [0, 10]}, noise: {between: [0, 0.05]}}
     hot: {signal: hot}
   skills:
     hold_cold:
@@ -21,8 +21,7 @@ agent:
       _target_: Learned
       teacher: ${agent.goal}
       scenarios: [transition]
-      # With wider exploration the reactor always ignites, and the skill settles for that.
-      settings: {actor.log_std_init: -1.2}
+      settings: {actor.log_std_init: -1}
     hold_hot:
       _target_: Learned
       teacher: ${agent.goal}

@@ -5,5 +5,11 @@ defaults:
   - _self_
 
 agent:
+  scenarios:
+    practice: {noise: {between: [0, 0.05]}}
   skills:
-    control: {_target_: Learned, teacher: "${agent.goal}"}
+    control:
+      _target_: Learned
+      teacher: ${agent.goal}
+      scenarios: [practice]
+      settings: {actor.log_std_init: -1}

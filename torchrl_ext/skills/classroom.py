@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 
 from torchrl_ext.data.acting import Acting
@@ -151,7 +152,8 @@ class Classroom(Simulator):
         comers = [group for group in self.groups if group.may_be_inactive]
         for group in comers:  # An agent's last step is taught too.
             self._given[group.key(ACTIVE)] = after[group.key(ACTIVE)] | after[group.key(AGENT_DONE)]
-        seen = self._seen = self._observe(self._given | {IS_INIT: self._never})
+        with torch.inference_mode():  # It makes each of these small operations cheaper.
+            seen = self._seen = self._observe(self._given | {IS_INIT: self._never})
 
         outcome = {key: array for key, array in after.items() if key not in self._replaced}
         outcome |= {key[1:]: seen[key] for key in self._taught}

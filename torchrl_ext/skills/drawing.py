@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,10 @@ def _panels(count: int, height: float, **options: Any) -> tuple[Figure, Any]:
 def draw_trace(path: Path, trace: pd.DataFrame, title: str) -> None:
     """The first episode in colour, over some others in grey, and who acted in it."""
     names = [name for name in trace if name.startswith(("action", SENSOR))]
-    names = sorted(names, key=lambda name: name.startswith("action"))[:_MOST_PANELS]
+    widths = Counter(name.partition("[")[0] for name in names)
+    # A wide sensor goes last, so that it does not crowd out the action.
+    names.sort(key=lambda name: (widths[name.partition("[")[0]] > 4, name.startswith("action")))
+    del names[_MOST_PANELS:]
     figure, (*panels, last) = _panels(len(names) + 1, 1.15, sharex=True)
     lines = [line for _, line in trace.groupby(["episode", "agent"])][:_MOST_LINES]
     for name, axes in zip(names, panels, strict=True):

@@ -96,7 +96,8 @@ class Maintain(_OnSensor):
 
     def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
         distance = self.distance(sensors, memory)
-        reward = self.weight * self.scale**2 / (self.scale**2 + distance.square())
+        spread = float(self.scale) ** 2
+        reward = (distance * distance + spread).reciprocal() * (self.weight * spread)
         return Verdict(distance <= self.tolerance, reward=reward)
 
 

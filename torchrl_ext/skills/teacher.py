@@ -70,7 +70,7 @@ class Teacher(Stage):
     def forward(self, step: TensorDictBase) -> TensorDictBase:
         """Writes `observation`, `success`, `failure`, `finished` and a step's `reward`."""
         sensors, memory = Sensors(step["sensors"].items()), Memory.within(step)
-        never = torch.zeros_like(memory.fresh)
+        never = torch.zeros(step.batch_size, dtype=torch.bool)
         verdict, ends = Verdict(never, reward=step.get("reward", None)), False
         if self.goal is not None:
             verdict, ends = self.goal(sensors, memory.of("goal")), self.goal.ends
@@ -104,7 +104,10 @@ class Teacher(Stage):
         plain = [*(sensors[name] for name in names if name not in special), *shown]
         if not plain:
             return special
-        values = torch.cat([value.reshape(*batch, -1).float() for value in plain], -1)
+        if all(value.ndim == len(batch) for value in plain):
+            values = torch.stack(plain, -1).float()
+        else:
+            values = torch.cat([value.reshape(*batch, -1).float() for value in plain], -1)
         return {**special, "other sensors": values} if special else values
 
     def _advance(
