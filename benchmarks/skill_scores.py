@@ -11,7 +11,7 @@ import torchrl_ext as tx
 AGENTS = {
     "reactor_pid": "PID",
     "reactor_single": "One learned skill",
-    "reactor": "Three skills under a selector",
+    "reactor_selector": "Three skills under a selector",
     "reactor_planner": "Planner and controller",
 }
 

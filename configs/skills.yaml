@@ -3,7 +3,7 @@ defaults:
   - base
   - _self_
   - env: gym
-  - agent: reactor
+  - agent: reactor_planner
 
 script: torchrl_ext.sota.skills
 env:
