@@ -21,8 +21,8 @@ CASES = (
 
 
 def speed(result: tx.Result) -> float:
-    """The median over the log's rows, which leaves out start-up and evaluation."""
-    return result.metrics.frames_per_second.median()
+    """The median over the later rows of the log, which leaves out start-up and warm-up."""
+    return result.metrics.query(f"frames > {0.6 * result.frames}").frames_per_second.median()
 
 
 def main() -> None:
