@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+import gymnasium
 import h5py
 import numpy as np
 import pytest
@@ -86,6 +87,8 @@ SAME = {
         ),
         {},
     ),
+    "RLlib's names": (arrays(without=BOTH, terminateds="terminals", truncateds="timeouts"), {}),
+    "old Gym's done as terminals": (arrays(terminals="dones"), {"ends": "timeout"}),
     "mapped": (WHOLE, {"memory_map": True}),
 }
 
@@ -113,6 +116,10 @@ def test_hdf5_and_compressed_files_give_the_same_table_in_any_blocks(monkeypatch
     [
         (arrays(without=["next_observations"]), {}),
         (arrays(without=["next_observations", "timeouts"]), {"time_limit": 4}),
+        (
+            arrays(without=["next_observations", *BOTH], dones="terminals"),
+            {"time_limit": 4, "ends": "terminal"},
+        ),
         (arrays(next_observations=np.roll(WHOLE["observations"], -1, 0)), {}),
     ],
 )
@@ -130,9 +137,12 @@ def test_without_final_observations_a_timeouts_step_is_left_out(saved, options, 
     assert "final observations of 2 episodes" in capsys.readouterr().err
 
 
-def test_shifted_observations_do_not_hide_a_time_limit():
-    saved = arrays([(4, False)] * 2, without=["timeouts"])
-    saved["next_observations"] = np.roll(saved["observations"], -1, 0)
+@pytest.mark.parametrize("flags", ["terminals", "dones"])
+@pytest.mark.parametrize("is_shifted", [True, False])
+def test_flags_that_are_never_set_do_not_hide_a_time_limit(flags, is_shifted):
+    saved = arrays([(4, False)] * 2, without=[*BOTH, "next_observations"]) | {flags: np.zeros(8)}
+    if is_shifted:
+        saved["next_observations"] = np.roll(saved["observations"], -1, 0)
     with pytest.raises(UsageError, match="time_limit"):
         load(saved)
     assert ends(load(saved, time_limit=4)) == [(3, False)] * 2
@@ -168,11 +178,47 @@ def test_ends_that_are_worked_out_are_announced(capsys):
     assert "Of the 3 ends in 'dones', 3 count as terminal" in capsys.readouterr().err
 
 
+def test_the_envs_time_limit_does_not_stand_in_for_flags_that_were_not_understood():
+    bare = arrays([(4, False)] * 2, without=[*BOTH, "next_observations"])
+    with pytest.raises(UsageError, match=r"no 'terminals'.*dataset\.ends=timeout"):
+        load(bare | {"is_last": np.arange(8) == 2}, time_limit=4)
+    assert ends(load(bare, time_limit=4, ends="timeout")) == [(3, False)] * 2
+    with pytest.raises(UsageError, match="'timeouts' makes an episode of 8 steps"):
+        load(bare | dict.fromkeys(BOTH, np.zeros(8)), time_limit=4)
+
+
+def test_joined_recordings_whose_envs_reset_themselves_join_no_episodes():
+    saved = arrays(next_observations=np.roll(WHOLE["observations"], -1, 0))
+    saved["next_observations"][5] = [1, 4]  # The first recording stops here.
+    assert ends(load(saved)) == [(2, True), (3, False), (3, True), (3, False)]
+    saved["timeouts"][5] = False
+    with pytest.raises(UsageError, match=r"runs on .* at 2 ends, yet breaks off at row 5"):
+        load(saved)
+
+
+def test_a_vector_envs_reset_steps_are_refused():
+    envs = gymnasium.make_vec("CartPole-v1", 1, "sync")
+    (now, _), rows = envs.reset(seed=0), []
+    for _ in range(40):
+        after, reward, terminated, truncated, _ = envs.step([1])
+        rows.append((now[0], after[0], 1, reward, terminated, truncated))
+        now = after
+    saved = dict(zip(WHOLE, map(np.array, zip(*rows, strict=True)), strict=True))
+    with pytest.raises(UsageError, match="reset steps"):
+        load(saved)
+    data = load({key: value[saved["rewards"][:, 0] != 0] for key, value in saved.items()})
+    assert data.returns.tolist() == np.diff(data.bounds).tolist()
+
+
 NAN = np.where(np.arange(13) == 7, np.nan, 0)
 REFUSED = {
     "'dones' ends 2 episodes after 4 steps.*time_limit=4": arrays(without=BOTH, dones="dones"),
     "'terminals' but no 'timeouts'": arrays(without=["timeouts", "next_observations"]),
     "no 'terminals', 'dones' or 'timeouts'": arrays(without=BOTH),
+    "'timeouts' but no 'terminals'": arrays(without=["terminals"]),
+    "'terminals' is also set at all 2 'timeouts'": arrays(terminals="dones"),
+    "not in the order of play": {k: v[::-1] for k, v in arrays(without=["timeouts"]).items()},
+    "end in rows of zeros": {k: np.concatenate([v, 0 * v]) for k, v in WHOLE.items()},
     "no array named 'rewards'. Its arrays: observations": arrays(without=["rewards"]),
     "both 'observations' and 'states'": arrays(states="observations"),
     "'actions' has 12 rows, but 'rewards' has 13": arrays(actions=np.zeros(12)),

@@ -124,6 +124,7 @@ def test_the_env_is_taken_from_the_spec():
         {"id": "marker.make"},
         {"id": "Unheard-v0", "entry_point": "marker:make"},
         {"additional_wrappers": [{"name": "W", "entry_point": "marker:make", "kwargs": {}}]},
+        {"kwargs": {"env_id": "marker:Env-v0"}},
         {"kwargs": {"g": "${oc.env:HOME}"}},
     ],
 )
@@ -138,6 +139,13 @@ def test_no_code_that_a_spec_names_is_run(change, monkeypatch, capsys):
     with pytest.raises(UsageError, match="lacks 'observation_space'"):
         load_dataset(data)
     assert "marker" not in sys.modules
+
+
+@pytest.mark.parametrize("suite", ["pettingzoo", "bandit", "remote", "marker"])
+def test_no_suite_takes_a_files_id_for_a_module_or_a_path(suite):
+    data = by_minari()
+    edit(data, torchrl_ext_env={"suite": suite, "id": "marker", "kwargs": {}, "max_steps": 1})
+    assert load_dataset(data).env is None
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from torchrl_ext.errors import UsageError, missing_extra
 
+# RLDS's is_first, is_last and is_terminal are left out: they mark observations, and not steps.
 _SPELLINGS = {
     "observations": ("observations", "observation", "obs", "states", "state"),
     "next_observations": (
@@ -23,10 +24,10 @@ _SPELLINGS = {
     ),
     "actions": ("actions", "action", "acts", "act"),
     "rewards": ("rewards", "reward", "rews", "rew"),
-    "terminals": ("terminals", "terminal", "terminations", "terminated", "is_terminal"),
+    "terminals": ("terminals", "terminal", "terminations", "terminated", "terminateds"),
     "timeouts": ("timeouts", "timeout", "truncations", "truncated", "truncateds"),
-    "dones": ("dones", "done", "is_last"),
-    "episode_starts": ("episode_starts", "is_first", "is_init"),
+    "dones": ("dones", "done"),
+    "episode_starts": ("episode_starts", "is_init"),
     "episode_ids": ("episode_ids", "episode_id", "episode", "traj_ids"),
 }
 _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings}

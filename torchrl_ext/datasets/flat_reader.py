@@ -13,13 +13,20 @@ from numpy.typing import NDArray
 from torchrl_ext.datasets.array_files import Roles, StoredArray, opened
 from torchrl_ext.datasets.columns import REWARD_SPACE, Converter, Room, blocks, clip_actions
 from torchrl_ext.datasets.dataset import REWARD, Dataset, episode_columns, episode_returns
-from torchrl_ext.datasets.endings import Flags, find_endings, lengths_of, marks_of
+from torchrl_ext.datasets.endings import (
+    Flags,
+    find_endings,
+    lengths_of,
+    marks_of,
+    refuse_reset_steps,
+    runs_on,
+)
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.spaces import Arrays, Key, Leaf
 from torchrl_ext.errors import UsageError, notify
 
 _MARKS = ("terminals", "timeouts", "dones", "episode_starts", "episode_ids")
-_MOST_CHOICES = 10_000
+_MOST_CHOICES, _UNFILLED_ROWS = 10_000, 8
 
 
 def read_flat(
@@ -52,14 +59,14 @@ def read_flat(
         if "next_observations" in roles:
             after = _read(name, roles, "next_observations", group.observations, room)
 
-    jumps = None if after is None else np.append(_differ(after, now, 1, rows - 1), True)
-    if after is not None and jumps is not None and not jumps[:-1].any():
-        marked = np.any([each.ends[:-1] for each in marks.values()], 0)
-        may_hide_ends = marks.keys() <= {"terminals"} and not ends and rows > (time_limit or 0)
-        if _differ(after, now, 0, rows - 1)[marked].all() if marked.any() else may_hide_ends:
+    _refuse_unfilled(name, [*now.values(), *taken.values(), *(m.ends for m in marks.values())])
+    jumps = None
+    if after is not None:
+        jumps = np.append(_differ(after, now, 1, rows - 1), True)
+        if runs_on(name, marks, jumps, _differ(after, now, 0, rows), time_limit, ends):
             notify(
-                f"In {name}, every next observation is the following row's, even across "
-                "episodes, so the file is read as if it had none."
+                f"In {name}, the next observations run on into the following episodes, so the "
+                "file is read as if it had none."
             )
             after = jumps = None
     last, terminal = find_endings(name, marks, rows, jumps, time_limit, ends)
@@ -67,6 +74,7 @@ def read_flat(
     returns = episode_returns(taken[REWARD], lengths)
     terminated = terminal[last]
     if after is None:
+        refuse_reset_steps(name, taken[REWARD][:, 0], last)
         kept, here, following = _pairs(name, roles, last, terminal)
         if not len(kept):
             raise UsageError(f"{name} holds no transitions: no step is followed by another.")
@@ -105,6 +113,17 @@ def _check_shapes(name: str, roles: Roles) -> int:
                     f"has {len(model):,}."
                 )
     return len(rewards)
+
+
+def _refuse_unfilled(name: str, columns: list[NDArray[Any]]) -> None:
+    """A replay buffer that is saved whole ends in the rows that it has yet to fill."""
+    tails = [column[-_UNFILLED_ROWS:] for column in columns]
+    # Choices and single numbers may well stay at 0, as in a grid's first cell.
+    if tails[0].size > len(tails[0]) == _UNFILLED_ROWS and not any(map(np.any, tails)):
+        raise UsageError(
+            f"In {name}, 'observations', 'actions' and 'rewards' end in rows of zeros. Save only "
+            "the rows that were filled."
+        )
 
 
 def _nested(leaves: Mapping[Key, Leaf]) -> spaces.Space[Any]:

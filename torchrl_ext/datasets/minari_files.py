@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 from filelock import FileLock
 
 from torchrl_ext import registry
@@ -18,6 +17,9 @@ from torchrl_ext.errors import UsageError, missing_extra, notify
 
 ENV_KEY = "torchrl_ext_env"
 ENV_SETTINGS = ("suite", "id", "kwargs", "max_steps", "scenario")
+# These refuse any id but their own. Others take an unknown one for a module, a file or an address.
+_CLOSED_SUITES = ("atari", "dm_control", "envpool")
+_IMPORT_PATH = re.compile(r'"[A-Za-z_][\w.]*:[A-Za-z_]')
 _ID = re.compile(r"(\w[\w-]*/)*\w[\w-]*-v\d+")
 
 
@@ -80,13 +82,19 @@ def env_of(name: str, metadata: Mapping[str, Any]) -> dict[str, Any] | None:
         return None
     if wrappers:
         reason = f"it was wrapped in {', '.join(wrapper['name'] for wrapper in wrappers)}"
-    elif not re.fullmatch(r"[\w/-]+", env["id"]) or env["suite"] not in registry.SUITES:
+    elif not re.fullmatch(r"[\w/-]+", env["id"]) or _IMPORT_PATH.search(json.dumps(env)):
         reason = "a file may not name code to run"
     elif "${" in json.dumps(env):
         reason = "its settings hold an interpolation"
-    elif env["suite"] == "gym" and env["id"] not in [*gymnasium.registry, *registry.envs.names()]:
+    elif not _is_known(env["suite"], env["id"]):
         reason = "no imported module registers it"
     else:
         return env
     notify(f"{name} comes from the env {env['id']!r}, which only you can name, as {reason}.")
     return None
+
+
+def _is_known(suite: str, env_id: str) -> bool:
+    if env_id in registry.envs.names() or suite in _CLOSED_SUITES:
+        return True
+    return suite in ("gym", "bandit") and env_id in registry.import_suite(suite).ids()
