@@ -113,6 +113,12 @@ def test_evaluation_meets_only_rows_that_training_never_did(train):
     assert result.eval_return < 0.7
 
 
+@pytest.mark.parametrize("name", ["Id", "index", "Pet ID", "pet_id", "Unnamed: 0.1", "rownames"])
+def test_the_rows_numbers_are_no_feature(name):
+    lines = zip([name, *"12345"], CLEAN.splitlines(), strict=True)
+    assert encoded("\n".join(map(",".join, lines)), "numbered.csv") == encoded(CLEAN)
+
+
 def test_numbers_are_standardised_and_words_one_hot():
     # blue, red, size, and whether size is missing
     features = [[0, 1, -1.414, 0], [1, 0, 1.414, 0], [0, 1, 0, 1], [0, 0, 0, 0], [1, 0, 0, 0]]

@@ -24,6 +24,7 @@ from torchrl_ext.errors import UsageError, notify, unknown
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?"}
 _MOST_CATEGORIES, _MOST_ARMS, _MOST_VALUES = 100, 1000, 10**9
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
+_ID_NAME = re.compile(r"(.*[\W_])?(id|idx|index)|row\W?_?(id|names?|number)?|level_0|no\.?|#")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 # `name`, and either `categories`, or `mean`, `std`, `has_gaps` and `decimal`.
@@ -78,7 +79,10 @@ def _encode(
     columns, texts, unused = [], [], []
     for name in sorted(set(table.columns) - {label, *ignore}):
         values = [_text(value) for value in table[name].tolist()]
-        column = None if name in categorical else _numeric(path, name, values, table.index)
+        # In a table that is sorted by its label, a row's number would give the label away.
+        ids = {v for v in values if v and v.isdigit()} if _ID_NAME.fullmatch(name) else ()
+        is_words = len(ids) == len(values) or name in categorical
+        column = None if is_words else _numeric(path, name, values, table.index)
         column = column or _categorical(name, values)
         if column.get("categories") == []:
             unused.append(name)

@@ -42,7 +42,7 @@ def read_table(path: Path, label: str) -> pd.DataFrame:
         raise UsageError(f"Could not read {path}: {error}") from None
     table.columns = [folded(name) for name in table.columns]
     # A nameless column numbers the rows, which in a sorted table gives the label away.
-    table = table.loc[:, ~table.columns.str.fullmatch(r"(unnamed: \d+)?")]
+    table = table.loc[:, ~table.columns.str.fullmatch(r"(unnamed: [\d.]+)?")]
     for name in table.columns[table.columns.duplicated()]:
         raise UsageError(f"{path} has two columns named '{name}'.")
     return table
