@@ -152,6 +152,13 @@ def test_no_process_of_the_command_outlives_a_killed_trainer():
         time.sleep(0.02)
 
 
+def test_what_a_script_started_has_time_to_stop():
+    slow = f"trap 'sleep 0.2; touch stopped; exit' TERM; {' '.join(SERVER)} & wait"
+    with remote(["sh", "-c", f"({slow}) & wait"]):
+        pass
+    assert Path("stopped").exists()
+
+
 def test_commands_that_cannot_serve_are_named(monkeypatch):
     monkeypatch.setenv("TORCHRL_EXT_TOKEN", "sesame")
     for command, message in [

@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,9 +14,10 @@ from run_tools import assert_same_run, command, contents
 from team_tasks import Signs
 
 import torchrl_ext as tx
-from torchrl_ext.envs import groups_of, make_env, wire
+from torchrl_ext.envs import EnvMaker, groups_of, make_env, wire
 from torchrl_ext.envs.episodes import IS_INIT
 from torchrl_ext.envs.players import RandomPlayer
+from torchrl_ext.envs.restarts import LostEpisodesError
 from torchrl_ext.serving import EnvServer, server, sessions
 from torchrl_ext.training.video import record_video
 
@@ -138,6 +140,32 @@ def test_successes_come_back_for_a_curriculum(serve):
     with remote(serve("winning"), curriculum=curriculum) as env:
         env.reset()
         assert env.simulator.step({("action",): np.array([0])})["success",].tolist() == [[True]]
+
+
+def test_a_served_table_keeps_its_held_out_rows_from_training(serve):
+    Path("rows.csv").write_text("x,y\n" + "".join(f"{row},{row % 2}\n" for row in range(10)))
+    served = serve("rows.csv", suite="bandit", kwargs={"label": "y"})
+    make, seen = EnvMaker({"suite": "remote", "id": served.address}), []
+    for trains in (True, False):
+        with contextlib.closing(make(0, 10, trains)) as env:
+            (rows,) = env.simulator.reset(np.arange(10)).values()
+            seen.append(set(rows.ravel()))
+    assert [len(seen[0]), len(seen[1]), len(seen[0] & seen[1])] == [8, 2, 0]
+
+
+def test_a_session_whose_reply_was_lost_is_ended(serve, monkeypatch):
+    def dropped(body):
+        raise server.MessageError(502, "A proxy lost the reply.")
+
+    served = serve("probes:Const")
+    with remote(served) as env:
+        env.reset()
+        (session,) = served.sessions._sessions.values()
+        monkeypatch.setattr(session, "step", dropped)
+        with pytest.raises(LostEpisodesError):
+            env.rand_step()
+        (successor,) = served.sessions._sessions.values()
+        assert successor is not session
 
 
 def test_sessions_do_not_share_the_global_generators(serve):

@@ -1,7 +1,7 @@
 """HTTP/1.1 messages with JSON bodies.
 
-The standard library reads headers with its e-mail parser, which takes longer than a step of 64
-copies of a cheap env.
+A request through `http.client` and `http.server`, or through h11, takes three times as long. That
+would leave a cheap env at about half of its speed in one process.
 """
 
 from __future__ import annotations

@@ -116,7 +116,6 @@ class Link:
             if http_messages.is_last(words[0], headers):
                 self._disconnect()
         if status in _GONE and (self._session or status != 404):
-            self._session = ""
             raise LinkLostError(f"status {status}")
         if status == 401:
             raise UsageError(f"{self.server} needs its token. Put it in {TOKEN_VARIABLE}.")
@@ -174,7 +173,6 @@ class Link:
             launched = self.server.launched
             if isinstance(error, TimeoutError) and launched and launched.has_answered:
                 launched.stop()
-            self._session = ""
             raise LinkLostError(error.strerror or error) from None
 
     def _end_session(self) -> None:

@@ -111,9 +111,11 @@ class RemoteSimulator(Simulator):
         self._stepped = self._observed | wire.outcome_fields(self.groups)
         if self.reports_success:
             self._stepped[SUCCESS] = wire.Field((1,), bool)
-        for share in self._shares if self.reports_lives or self.reports_success else ():
-            reports = {"lives": self.reports_lives, "success": self.reports_success}
-            share.reopen(share.options | reports)
+        reports = {"lives": self.reports_lives, "success": self.reports_success}
+        for share in self._shares:
+            share.trains = self.trains
+            if any(reports.values()):
+                share.reopen(share.options | reports)
 
     def step(self, actions: Arrays) -> Arrays:
         self._refuse_stale()

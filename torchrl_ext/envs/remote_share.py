@@ -28,6 +28,7 @@ class Share:
         self.rows = slice(first, first + self.copies)
         self.seed: int | None = None
         self.root_seed = self.losses = self.losses_in_a_row = 0
+        self.trains = False
         self.is_fresh = True
         """Its session has had no reset yet."""
         self.stale = np.ones(self.copies, bool)
@@ -82,7 +83,7 @@ class Share:
             return ahead[1]
         while True:
             asked = np.arange(self.copies) if self.is_fresh else own
-            body = {"copies": asked.tolist(), "seed": self.seed}
+            body = {"copies": asked.tolist(), "seed": self.seed, "trains": self.trains}
             if any(scenarios):
                 body["scenarios"] = [scenarios[copy] or {} for copy in asked]
             try:

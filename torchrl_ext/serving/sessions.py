@@ -57,6 +57,7 @@ class Session:
             is_list = isinstance(scenarios, list) and len(scenarios) == len(copies)
             is_valid = is_list and all(isinstance(each, dict) for each in scenarios)
             _require(is_valid, "scenarios must hold one object for each of copies.")
+        self.simulator.trains = bool(body.get("trains"))
         if seed is not None:
             seed_everything(seed)
             self.simulator.seed(seed)
