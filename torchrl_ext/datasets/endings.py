@@ -52,7 +52,8 @@ def runs_on(
     if not len(within):
         is_open = not (kind or len(marked)) and marks.keys() <= {"terminals", "dones"}
         return not jumps[:-1].any() and (len(jumps) > time_limit if time_limit else is_open)
-    if (joins := np.count_nonzero(moves[within] & ~jumps[within])) <= len(within) / 2:
+    joins = np.count_nonzero(moves[within] & ~jumps[within])
+    if joins <= (len(within) / 2 if jumps[within].any() else 0):  # Some may match by chance.
         return False
     if len(breaks := np.setdiff1d(np.flatnonzero(jumps[:-1]), within)):
         raise UsageError(
