@@ -120,11 +120,22 @@ def test_requests_and_replies_are_copies(runner, gate):
     assert before["slope"] == 2
 
 
+def test_requests_of_any_order_of_keys_and_of_memory_share_a_batch(runner, gate):
+    blocked(runner, gate)
+    x, nothing = np.arange(6, dtype=np.float32).reshape(2, 3), np.zeros(0)
+    requests = [{"x": x.T, "z": nothing}, {"z": nothing, "x": torch.tensor(x).reshape(3, 2)}]
+    first, second = (runner.call("priority", request) for request in requests)
+    assert (first.batch is second.batch, first.done(), first.version) == (True, False, None)
+    gate.opened.set()
+    assert first.result()["p"].tolist() == [[0, 3], [1, 4], [2, 5]]
+    assert second.result()["p"].tolist() == [[0, 1], [2, 3], [4, 5]]
+
+
 def test_a_malformed_request_harms_no_other(runner, gate):
     blocked(runner, gate)
     requests = ({"z": 1.0}, {"x": np.ones(2)}, {"x": 2.0})
     malformed, wider, plain = (runner.call("act", request) for request in requests)
-    assert not plain.cancel()
+    assert not plain.batch.cancel()
     gate.opened.set()
     assert isinstance(malformed.exception(), KeyError)
     assert (wider.result()["y"].tolist(), plain.result()["y"]) == ([3, 3], 5)
@@ -158,7 +169,7 @@ def test_with_a_stuck_model_every_wait_ends_and_closing_resolves_every_future(ga
     with pytest.raises(TimeoutError, match="held the weights"):
         runner.update_model(Line())
     runner.close()
-    assert not wait(replies, 0).not_done
+    assert not wait([reply.batch for reply in replies], 0).not_done
     assert all(isinstance(reply.exception(), RunnerClosedError) for reply in replies)
     with pytest.raises(RunnerClosedError):
         runner.call("act", {"x": 1.0})

@@ -2,60 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import threading
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Future, InvalidStateError
-from typing import Any, NamedTuple, Self
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
-import numpy as np
 import torch
-from tensordict import TensorDict
 from torch import Tensor, nn
 
+from torchrl_ext.distributed.batches import Batch, Layout, Reply, columns_of, flattened
 from torchrl_ext.errors import UsageError, unknown
 
-_Key = tuple[str, ...]
-_Layout = tuple[str, tuple[tuple[_Key, tuple[int, ...], np.dtype], ...]]
 _SECONDS_TO_CLOSE = 5
 
 
 class RunnerClosedError(RuntimeError):
     """The runner closed before it answered."""
-
-
-class Reply(Future[dict[str, Any]]):
-    """A future whose waits end after the runner's `timeout`, unless they are given another."""
-
-    version: int | None = None
-    """Once answered, how many times the runner's weights had been replaced."""
-
-    def __init__(self, method: str, timeout: float) -> None:
-        super().__init__()
-        self._method, self._timeout = method, timeout
-
-    def cancel(self) -> bool:
-        """A request cannot be taken back."""
-        return False
-
-    def result(self, timeout: float | None = None) -> dict[str, Any]:
-        if not self.done():
-            self.exception(timeout)
-        return super().result()
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        timeout = self._timeout if timeout is None else timeout
-        try:
-            return super().exception(timeout)
-        except TimeoutError:
-            raise TimeoutError(f"{self._method} gave no reply in {timeout:g} s.") from None
-
-
-class _Request(NamedTuple):
-    arrays: list[np.ndarray]
-    reply: Reply
 
 
 class BatchRunner:
@@ -86,10 +49,11 @@ class BatchRunner:
         self.version = 0
         self._sizes = {name: Counter[int]() for name in names}
         # Only requests of one layout share a batch, so a malformed one fails alone.
-        self._waiting: dict[_Layout, list[_Request]] = {}
-        self._serving: list[_Request] = []
+        self._waiting: dict[Layout, deque[Batch]] = {}
+        self._serving: Batch | None = None
         self._closed = False
-        self._changed, self._weights_lock = threading.Condition(threading.Lock()), threading.Lock()
+        self._lock, self._weights_lock = threading.Lock(), threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._thread = threading.Thread(target=self._serve, name="BatchRunner", daemon=True)
         self._thread.start()
 
@@ -99,15 +63,20 @@ class BatchRunner:
             raise unknown("method", method, self._sizes)
         if not isinstance(request, Mapping):
             raise UsageError(f"A request is a dict or a TensorDict, not {type(request).__name__}.")
-        leaves = sorted(_leaves(request))
-        layout = (method, tuple((key, array.shape, array.dtype) for key, array in leaves))
-        reply = Reply(method, self.timeout)
-        with self._changed:
+        leaves, contents = flattened(request)
+        layout = (method, tuple(leaves))
+        with self._lock:
             if self._closed:
                 raise RunnerClosedError("The runner is closed.")
-            self._waiting.setdefault(layout, []).append(_Request([a for _, a in leaves], reply))
-            self._changed.notify()
-        return reply
+            queue = self._waiting.get(layout)
+            if queue is None or len(queue[-1].requests) == self.max_batch_size:
+                batch = Batch(layout, self.timeout)
+                queue = self._waiting.setdefault(layout, deque())
+                queue.append(batch)
+                self._changed.notify()
+            batch = queue[-1]
+            batch.requests.append(contents)
+            return Reply(batch, len(batch.requests) - 1)
 
     def update_model(self, weights: nn.Module | Mapping[str, Tensor]) -> int:
         """Copy in a model's weights or a state dict, between two batches. Returns their version."""
@@ -129,7 +98,7 @@ class BatchRunner:
 
     def stats(self, reset: bool = False) -> dict[str, dict[str, float]]:
         """For each method, the batches begun since the start or the last reset."""
-        with self._changed:
+        with self._lock:
             counts = {name: sizes.copy() for name, sizes in self._sizes.items()}
             if reset:
                 self._sizes = {name: Counter() for name in counts}
@@ -145,13 +114,13 @@ class BatchRunner:
 
     def close(self) -> None:
         """Fail every request that has no reply yet, even if the model is stuck."""
-        with self._changed:
+        with self._lock:
             self._closed = True
-            pending = [request for queue in self._waiting.values() for request in queue]
-            pending += self._serving
+            pending = [batch for queue in self._waiting.values() for batch in queue]
             self._waiting.clear()
             self._changed.notify()
-        _fail(pending, RunnerClosedError("The runner closed before it answered."))
+        for batch in filter(None, [self._serving, *pending]):
+            batch.fail(RunnerClosedError("The runner closed before it answered."))
         if threading.current_thread() is not self._thread:
             self._thread.join(min(self.timeout, _SECONDS_TO_CLOSE))
 
@@ -161,76 +130,34 @@ class BatchRunner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @torch.no_grad()
     def _serve(self) -> None:
-        while layout := self._take_batch():
+        while batch := self._take_batch():
             try:
-                self._answer(layout, self._serving)
+                batch.set_result(self._answer(batch))
             except BaseException as error:  # Even SystemExit is for the callers to see.
-                _fail(self._serving, error)
+                batch.fail(error)
 
-    def _take_batch(self) -> _Layout | None:
+    def _take_batch(self) -> Batch | None:
         """Layouts take turns, so a busy method cannot starve another."""
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: self._waiting or self._closed)
             if self._closed:
                 return None
             layout = next(iter(self._waiting))
             queue = self._waiting.pop(layout)
-            self._serving = queue[: self.max_batch_size]
-            if rest := queue[self.max_batch_size :]:
-                self._waiting[layout] = rest
-            self._sizes[layout[0]][len(self._serving)] += 1
-            return layout
+            batch = self._serving = queue.popleft()
+            if queue:
+                self._waiting[layout] = queue
+            self._sizes[batch.method][len(batch.requests)] += 1
+            return batch
 
-    @torch.no_grad()
-    def _answer(self, layout: _Layout, requests: list[_Request]) -> None:
-        name, leaves = layout
-        columns = zip(*(request.arrays for request in requests), strict=True)
-        tensors = {
-            key: torch.from_numpy(np.array(column))
-            for (key, *_), column in zip(leaves, columns, strict=True)
-        }
-        batch = TensorDict(tensors, [len(requests)], device=self.device)
+    def _answer(self, batch: Batch) -> dict[str, Any]:
+        name, count, inputs = batch.method, len(batch.requests), batch.inputs(self.device)
         with self._weights_lock:
-            output = (self.model if name == "forward" else getattr(self.model, name))(batch)
+            output = (self.model if name == "forward" else getattr(self.model, name))(inputs)
             if not isinstance(output, Mapping):
                 kind = type(output).__name__
                 raise UsageError(f"{name} must return a TensorDict or a dict, not a {kind}.")
-            rows, version = _rows(output, len(requests)), self.version
-        for (_, reply), row in zip(requests, rows, strict=True):
-            reply.version = version
-            with contextlib.suppress(InvalidStateError):  # already failed by `close`
-                reply.set_result(row)
-
-
-def _leaves(request: Mapping[str, Any], prefix: _Key = ()) -> Iterator[tuple[_Key, np.ndarray]]:
-    for name, value in request.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, (*prefix, name))
-        else:
-            yield (*prefix, name), _copied(name, value)
-
-
-def _rows(output: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = [{} for _ in range(count)]
-    for name, value in output.items():
-        column: Any = _rows(value, count) if isinstance(value, Mapping) else _copied(name, value)
-        if getattr(column, "ndim", 1) == 0 or len(column) != count:
-            raise UsageError(f"The output '{name}' must have a row for each of {count} requests.")
-        for row, cell in zip(rows, column, strict=True):
-            row[name] = cell
-    return rows
-
-
-def _copied(name: str, value: Any) -> np.ndarray:
-    """An actor may reuse its buffer, and an output may be a view of the weights."""
-    array = np.array(value.numpy(force=True) if isinstance(value, Tensor) else value)
-    if array.dtype.kind not in "biuf":
-        raise UsageError(f"Requests and replies hold only numbers, and '{name}' does not.")
-    return array
-
-
-def _fail(requests: Iterable[_Request], error: BaseException) -> None:
-    for _, reply in requests:
-        with contextlib.suppress(InvalidStateError):  # already answered
-            reply.set_exception(error)
+            batch.version = self.version
+            return columns_of(output, count)
