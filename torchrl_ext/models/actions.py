@@ -137,7 +137,8 @@ class ActionLayout(nn.Module):
 
     def from_env(self, actions: Mapping[Key, Tensor] | TensorDictBase) -> Tensor:
         """The actor's action for which `to_env` gives these."""
-        indices, values = [], []
+        indices: list[Tensor] = []
+        values: list[Tensor] = []
         for key, leaf in self.leaves.items():
             part = actions[key]
             part = part.reshape(*part.shape[: part.ndim - len(shape_of(leaf))], -1)

@@ -63,7 +63,8 @@ def sample_dataset(cfg: DictConfig, group: Group) -> Path:
                 for p in (RANDOM, run)
             )
             played = list(recorder.play(run, 0, episodes, "expert"))
-            players = [RANDOM, *(_stage_nearest(result, low + s * (high - low)) for s in _SKILLS)]
+            players: list[Behaviour] = [RANDOM]
+            players += [_stage_nearest(result, low + skill * (high - low)) for skill in _SKILLS]
             others = _noisy_play(recorder, players, played) if quality == "mixed" else ()
             return write_dataset(
                 folder,
