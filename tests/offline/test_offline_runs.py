@@ -44,7 +44,7 @@ def test_without_an_env_it_trains_and_loads_but_has_no_score(capsys):
     assert float(rows("run")[-1]["loss_bc"]) < float(rows("run")[0]["loss_bc"])
     assert Path("run/curve.png").exists()
     assert [tx.load("run").act([sign]) for sign in (-1.0, 1.0)] == [0, 1]
-    with pytest.raises(tx.UsageError, match=r"has none. Name one with env.id="):
+    with pytest.raises(tx.UsageError, match=r"Name one with env\.id="):
         tx.evaluate("run")
     assert tx.evaluate("run", "env.id=probes:Match")["eval_return"] == 10
     assert tx.train("bc", "resume=run", "frames=45").frames == 45
