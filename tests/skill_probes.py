@@ -87,6 +87,10 @@ def count_steps(sensors, memory):
     return memory.set("count", memory.get("count") + 1) / 10
 
 
+def total(sensors, memory):
+    return memory.set("total", memory.get("total", 0) + sensors["x"])
+
+
 def is_past_goal(sensors):
     return sensors["x"] >= sensors["goal"]
 
@@ -127,6 +131,15 @@ class Halving(skills.Teacher):
 class Broadcasting(skills.Teacher):
     def reward(self, sensors, action, reward):
         return reward - action
+
+
+class Forgetful(skills.Teacher):
+    def __init__(self, *arguments, cost=1, **more):
+        super().__init__(*arguments, **more)
+
+    def reward(self, sensors, action, reward):
+        self.last = sensors["x"]
+        return reward
 
 
 class NeverStill(skills.Teacher):

@@ -37,6 +37,12 @@ def test_a_step_agrees_with_scipy_from_cold_to_runaway():
     assert ours[1].numpy() == pytest.approx(theirs[1], abs=0.002)
 
 
+@pytest.mark.parametrize("temperature", [350, 380, 399, 450])
+def test_a_hot_start_with_a_full_tank_agrees_with_scipy(temperature):
+    t, _, ca, _, _ = run([0], T=temperature)[0][1]
+    assert (t, ca) == pytest.approx(solved(temperature, 8.5698, 292), abs=0.02)
+
+
 def test_an_episode_agrees_with_scipy_and_actions_are_a_step_late():
     changes = [4, 10, 25, *[0] * 7, -10, -3, *[0] * 78]
     observed, steps = run(changes)

@@ -12,6 +12,7 @@ from torchrl.envs import Compose, TransformedEnv, check_env_specs
 from torchrl_ext.data.acting import Acting
 from torchrl_ext.envs import make_env
 from torchrl_ext.envs.episodes import Episodes
+from torchrl_ext.errors import UsageError
 from torchrl_ext.graph import Compiler
 from torchrl_ext.skills import (
     PID,
@@ -66,6 +67,7 @@ def taught(goal, xs):
         (Avoid("x", above=2, below=-1), [0, 1, 2, -1], [0, -1, -1], ["S", "F", "F"]),
         (Avoid("x", 5, tolerance=1), [0, 3, 4.5], [0, -1], ["S", "F"]),
         (Approach("x", 2) & Avoid("x", below=-1), [0, -1, 2], [-2, 4], ["F", "SE"]),
+        (Approach("x", 9) & Avoid("x", 8), [0, 5, 8], [5, -6], ["", "F"]),
         (Approach("x", 2) & Maintain("x", 2), [0, 2, 2], [4, 1], ["S", "S"]),
         (Approach("x", 2) | Approach("x", -3), [0, -1, -3], [0, 3], ["", "SE"]),
         (
@@ -98,6 +100,16 @@ def test_a_pid_adds_its_three_terms_and_does_not_wind_up():
     assert [step["action"].item() for step in steps] == [11, 9.5, -2]
     steps = through(PID("x", 4, kp=1, ki=1, limits=[-1, 1]), [0, 0, 0, 4.25])
     assert [step["action"].item() for step in steps] == [1, 1, 1, -0.5]
+
+
+def test_a_sum_in_memory_keeps_its_fractions():
+    steps = through(Programmed(probes.total), [0.5, 0.25, 0.5])
+    assert [step["action"].item() for step in steps] == [0.5, 0.75, 1.25]
+
+
+def test_arguments_that_could_not_be_saved_are_refused():
+    with pytest.raises(UsageError, match="Give Forgetful its arguments by name"):
+        probes.Forgetful(Maintain("x"))
 
 
 def positions(skills, steps=6, compile=False):

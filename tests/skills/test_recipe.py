@@ -41,7 +41,7 @@ def layered(left=HOLD, pid=0.5):
         "plan": Learned(Teacher(HOLD, action=[0, 5])),
         "pid": PID("x", "plan", pid, ki=0.1),
         "right": skills.SkillGroup(["plan", "pid"]),
-        "choice": Learned(HOLD),
+        "choice": Learned(skills.Approach("x", 1).then(HOLD)),
         "top": skills.Selector(["left", "right"], "choice"),
     }
     perceptors, scenarios = {"speed": skills.Change("x")}, {"left": {"goal": -2}}
@@ -74,6 +74,14 @@ def test_a_programmed_agent_is_evaluated_traced_and_drawn():
     for name in ("agent", "curve", "scenarios/task", "scenarios/far"):
         assert (result.dir / f"{name}.png").read_bytes().startswith(b"\x89PNG")
     assert tx.evaluate(result.dir, "env.scenario.goal=5")["eval_return"] == -10
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_an_agent_that_arrives_has_succeeded_though_the_episode_goes_on():
+    parts, scenarios = {"go": Programmed(probes.forward)}, {"behind": {"goal": -1}}
+    agent = Agent(parts, probes.LINE, scenarios=scenarios, goal=skills.Approach("x", "goal"))
+    figures = skills.train(agent, *BRIEF).summary["scenarios"]
+    assert [figures[name]["success_rate"] for name in ("task", "behind")] == [1, 0]
 
 
 @pytest.mark.usefixtures("no_pictures")
@@ -133,6 +141,24 @@ def test_a_change_in_code_or_in_what_it_calls_shows_in_its_fingerprint():
 
     assert of(1, "-") == of(1, "-", "# a note\n")
     assert of(2, "-") != of(1, "-") != of(1, "+")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "class Own:\n  _LIMIT = {}",
+        "class Own:\n  @classmethod\n  def limit(cls): return {}",
+        "import types\nPLANT = types.SimpleNamespace(limit={})\ndef Own(): return PLANT.limit",
+        "import dataclasses\nPLANT = dataclasses.make_dataclass('Plant', ['limit'])({})\n"
+        "def Own(): return PLANT.limit",
+    ],
+)
+def test_a_constant_shows_in_a_fingerprint_wherever_it_is_kept(code):
+    def of(limit):
+        exec(code.format(limit), names := {"__name__": "own"})
+        return fingerprint(names["Own"])
+
+    assert of(1) == of(1) != of(2)
 
 
 @pytest.mark.usefixtures("no_pictures")

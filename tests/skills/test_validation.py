@@ -10,6 +10,8 @@ from torchrl_ext import skills
 from torchrl_ext.config import compose
 from torchrl_ext.config.loader import Loader
 from torchrl_ext.skills import PID, Learned, Programmed, Selector, Sequence, SkillGroup, Teacher
+from torchrl_ext.skills.agent import Route
+from torchrl_ext.skills.courses import Course
 
 GO = Programmed(probes.forward)
 MISTAKES = {
@@ -38,6 +40,14 @@ MISTAKES = {
     "needs a multi-agent env": {"a": skills.Population()},
     "Unknown name in torchrl_ext.skills: 'Pid'. Did you mean 'PID'": {"a": {"_target_": "Pid"}},
     "must subclass a part": {"a": {"_target_": "os.system", "command": "true"}},
+    "'pprint:pformat' must be a function whose first parameter is named sensors": {
+        "a": {"_target_": "Programmed", "function": "pprint:pformat"}
+    },
+    "Forgetful sets self.last during a step": {"a": Learned(probes.Forgetful())},
+    "batched=False there is no memory": {
+        "a": {"_target_": "Programmed", "function": "skill_probes:total", "batched": False}
+    },
+    "the name 'active' is kept": {"active": GO},
     "Unknown argument in PID: 'gain'": {"a": {"_target_": "PID", "sensor": "x", "gain": 1}},
     "could not find <function": {"a": Programmed(lambda sensors: 0)},
 }
@@ -63,6 +73,19 @@ def test_a_mistake_in_an_agent_is_named(message):
 def test_a_mistake_on_the_command_line_is_named(override, message):
     with pytest.raises(tx.UsageError, match=message):
         tx.train("skills", "agent=reactor_pid", override)
+
+
+def test_a_skills_recipe_keeps_its_own_collector():
+    agent, cfg = (
+        skills.Agent({"a": Learned(recipe="impala")}),
+        compose("skills", "collector.workers=3"),
+    )
+    course = Course(cfg, agent, Route(agent.learned["a"], []))
+    assert [course.cfg.collector[key] for key in ("name", "sync", "workers")] == [
+        "actors",
+        False,
+        3,
+    ]
 
 
 def test_every_shipped_agent_can_be_built():

@@ -21,6 +21,8 @@ from torchrl_ext.errors import UsageError, unknown
 RUNAWAY = 400.0
 STEP_HOURS = 0.5
 _SUBSTEPS = 10
+# The peak temperatures that those substeps can follow, and that more of them are sized for.
+_MILD_PEAK, _HIGHEST_PEAK = 440.0, 700.0
 
 _LOG_RATE, _ACTIVATION = math.log(34_930_800), 11_843 / 1.98588
 _HEATING, _COOLING = 5_960 / 500, 150 / 500
@@ -49,8 +51,13 @@ def integrate(state: Tensor, coolant: Tensor) -> Tensor:
         rate = log_rate.addcdiv(activation, temperature).exp_().mul_(concentration)
         return inflow.addcmul(outflow, at).addcmul_(yields, rate)
 
-    step = STEP_HOURS / _SUBSTEPS
-    for _ in range(_SUBSTEPS):
+    # The reaction is fastest once all of Ca has turned to heat. Only a hot start gets far.
+    peak = min(float(state[0].add(state[1], alpha=_HEATING).max()), _HIGHEST_PEAK)
+    substeps = (
+        math.ceil(math.exp(_LOG_RATE - _ACTIVATION / peak)) if peak > _MILD_PEAK else _SUBSTEPS
+    )
+    step = STEP_HOURS / substeps
+    for _ in range(substeps):
         first = slope(state)
         second = slope(state.add(first, alpha=step / 2))
         third = slope(state.add(second, alpha=step / 2))

@@ -16,7 +16,7 @@ from torchrl_ext.skills.goals import Goal
 from torchrl_ext.skills.learned import Learned, Population
 from torchrl_ext.skills.memory import Memory, Sensors
 from torchrl_ext.skills.parts import blaming, built, described, require
-from torchrl_ext.skills.senses import Senses
+from torchrl_ext.skills.senses import GIVEN, Senses
 from torchrl_ext.skills.skill import Context, Place, Skill
 
 TASK = "task"
@@ -46,6 +46,8 @@ class Agent:
                 own = str(name).rpartition("/")[2] if key in ("sensors", "perceptors") else name
                 if not (isinstance(own, str) and own.isidentifier()):
                     raise UsageError(f"agent.{key}: name '{name}' with letters, digits and _.")
+                if own in GIVEN and key != "scenarios":
+                    raise UsageError(f"agent.{key}: the name '{own}' is kept for the env's own.")
         self.config = described({k: v or {} for k, v in sections.items()} | {"goal": goal})
         if TASK in self.config["scenarios"]:
             raise UsageError(f"The scenario '{TASK}' is env.scenario. Give yours another name.")

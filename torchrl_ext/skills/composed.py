@@ -17,6 +17,7 @@ from torchrl_ext.models.layers import module_list
 from torchrl_ext.skills.agent import Agent, Wired
 from torchrl_ext.skills.learned import Learned
 from torchrl_ext.skills.memory import Memory, Sensors
+from torchrl_ext.skills.parts import refusing_own_state
 
 _STARTED = ("started",)
 # A size that a sensor is unlikely to have, so that wrong broadcasting shows.
@@ -36,8 +37,9 @@ class Stepwise(Controller):
     def rehearse(self, example: Arrays) -> Arrays:
         """Set the keys from a step on the first row of `example`, and return its outputs."""
         rows = {k: torch.from_numpy(a[:1].repeat(_REHEARSED_ROWS, 0)) for k, a in example.items()}
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            outputs = self.eval()._outputs(TensorDict(rows, _REHEARSED_ROWS))
+        self.eval()
+        with torch.no_grad(), torch.random.fork_rng(devices=[]), refusing_own_state():
+            outputs = self._outputs(TensorDict(rows, _REHEARSED_ROWS))
         self.memory_shapes = {
             k[1:]: tuple(v.shape[1:]) for k, v in outputs.items() if k[0] == "next"
         }

@@ -42,7 +42,7 @@ class _Switch(_Composite):
         self.parts.extend(wire(name, place) for name in self.skills)
 
     def dispatch(self, choice: Tensor, sensors: Sensors, memory: Memory) -> Tensor:
-        before, options = memory.get("choice", 0), self.parts[: len(self.skills)]
+        before, options = memory.get("choice"), self.parts[: len(self.skills)]
         memory.set("choice", choice)
         outputs = [s.answer(sensors, memory, before != index) for index, s in enumerate(options)]
         if len({output.shape for output in outputs}) > 1:
@@ -110,7 +110,7 @@ class Sequence(_Switch):
                 )
 
     def act(self, sensors: Sensors, memory: Memory) -> Tensor:
-        choice = before = memory.get("choice", 0)
+        choice = before = memory.get("choice")
         for index, judge in enumerate(self._judges):
             seen = memory.of(f"until {index}", before != index).consult(
                 judge, sensors=dict(sensors)

@@ -91,6 +91,9 @@ class Course:
             if is_shared or _among(key, (*typed.FOLDER_KEYS, *_UNSERVED, "env.curriculum.lessons")):
                 raise UsageError(f"Its settings cannot hold {key}.")
         given = {key: value for key, value in settings(whole).items() if _among(key, _HANDED_DOWN)}
+        for key, default in settings(Loader().load("base")).items():
+            if is_within(key, "collector") and given[key] == default:  # A recipe may have its own.
+                del given[key]
         del given["eval.metric"]  # It scores the whole agent.
         given["seed"] = derive_seed(whole.seed, "skill", skill.name)
         return [f"{key}={_spelt(value)}" for key, value in (given | dict(own)).items()]

@@ -36,7 +36,9 @@ class Watched(Composed):
     def __init__(
         self, agent: Agent, groups: Sequence[Group], trained: Mapping[str, Any], example: Arrays
     ) -> None:
-        self._goal, self._judges = agent.config["goal"], dict[str, Teacher]()
+        goal = agent.config["goal"]
+        with blaming("the agent's goal"):
+            self._judges = [] if goal is None else [Teacher(built(goal))]
         super().__init__(agent, groups, trained, example)
 
     def compute(self, step: TensorDictBase, memories: Mapping[str, Memory]) -> dict[Key, Tensor]:
@@ -44,12 +46,10 @@ class Watched(Composed):
         outputs = self.decide(sensors, memories)
         for group, own in sensors.items():
             columns = {SENSOR + name: value for name, value in own.items() if name not in GIVEN}
-            if self._goal is not None:
+            for judge in self._judges:
                 with blaming("the agent's goal"):
-                    judge = self._judges.get(group) or Teacher(built(self._goal))
-                    self._judges[group] = judge
                     seen = memories[group].of("judge").consult(judge, sensors=dict(own))
-                columns |= {name: seen[name] for name in ("success", "failure")}
+                columns |= {name: seen[name] for name in ("success", "failure", "finished")}
             outputs |= {("traced", group, name): value for name, value in columns.items()}
         return outputs
 
@@ -125,7 +125,9 @@ def summary(trace: pd.DataFrame) -> dict[str, Any]:
     }
     if "failure" in trace:
         failed = trace.groupby("episode").failure.any()
-        met = last.groupby("episode").success.all()
+        # A goal that would have ended the episode counts at any step, as it does in training.
+        finished = trace[trace.step > 0].groupby(["episode", "step"]).finished.all()
+        met = last.groupby("episode").success.all() | finished.groupby("episode").any()
         figures |= {"success_rate": (met & ~failed).mean(), "failure_rate": failed.mean()}
     sensors = trace[trace.step > 0].filter(like=SENSOR).astype(float)
     figures["sensors"] = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import dis
 import inspect
 import re
@@ -43,7 +44,7 @@ def fingerprint(code: Any) -> Any:
     def of(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic | Tensor):
             return value.tolist()
-        if isinstance(value, staticmethod | property) or inspect.isfunction(value):
+        if isinstance(value, staticmethod | classmethod | property) or inspect.isfunction(value):
             wrapper: Any = getattr(value, "fget", value)
             value = inspect.unwrap(wrapper)
         if isinstance(value, types.CodeType):
@@ -52,6 +53,8 @@ def fingerprint(code: Any) -> Any:
             return [of(each) for each in value]
         if isinstance(value, frozenset | set):
             return sorted(map(repr, value))
+        if isinstance(value, types.SimpleNamespace) or dataclasses.is_dataclass(type(value)):
+            return of([type(value), getattr(value, "__dict__", None) or repr(value)])
         if isinstance(value, dict):
             return [[str(key), of(item)] for key, item in value.items()]
         if not (inspect.isfunction(value) or inspect.isclass(value)):
@@ -60,7 +63,7 @@ def fingerprint(code: Any) -> Any:
             return None
         seen.add(id(value))
         if inspect.isclass(value):
-            own = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith("_")}
+            own = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith("__")}
             return of([own, value.__bases__])
         used = [value.__globals__.get(name) for name in _names_in(value.__code__)]
         return of([value.__code__, value.__defaults__, value.__kwdefaults__, used])

@@ -207,7 +207,7 @@ class Then(_Joined):
     """The first goal that has not been met. The skill sees which one that is."""
 
     def forward(self, sensors: Sensors, memory: Memory) -> Verdict:
-        stage, last = memory.get("stage", 0), len(self.goals) - 1
+        stage, last = memory.get("stage").long(), len(self.goals) - 1
         *fields, shown = self.stacked(sensors, memory, stage)
 
         def at(values: Tensor, index: Tensor) -> Tensor:

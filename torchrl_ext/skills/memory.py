@@ -63,8 +63,10 @@ class Memory:
 
     def get(self, name: str, initial: Tensor | float = 0.0) -> Tensor:
         """`initial` is the value at the start. A number stands for one in each row."""
-        if not isinstance(initial, Tensor):
-            initial = torch.full(self.fresh.shape, initial)
+        if not isinstance(initial, Tensor):  # A sum that starts at 0 must keep its fractions.
+            initial = torch.full(
+                self.fresh.shape, initial if type(initial) is bool else 1.0 * initial
+            )
         stored = self._stored.get(self._prefix + name)
         if stored is None:
             return initial

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
 
 from torchrl_ext import registry
 from torchrl_ext.errors import UsageError
@@ -13,6 +17,7 @@ from torchrl_ext.graph.tracing import UntraceableError
 
 TARGET = "_target_"
 _PACKAGE = "torchrl_ext.skills"
+_STEPPING = contextvars.ContextVar("stepping", default=False)
 
 
 class Part:
@@ -22,9 +27,29 @@ class Part:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         part = super().__new__(cls)
-        names = registry.parameters_of(cls.__init__)[1:]
+        parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+        names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+        if len(args) > len(names):
+            raise UsageError(f"Give {cls.__name__} its arguments by name, so that they are saved.")
         vars(part)["arguments"] = dict(zip(names, args, strict=False)) | kwargs
         return part
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if _STEPPING.get() and isinstance(value, Tensor | np.ndarray | np.number | int | float):
+            raise UsageError(
+                f"{type(self).__name__} sets self.{name} during a step, where all copies and "
+                "episodes would share it. Keep it in the memory of a perceptor or a skill."
+            )
+        super().__setattr__(name, value)
+
+
+@contextlib.contextmanager
+def refusing_own_state() -> Iterator[None]:
+    token = _STEPPING.set(True)
+    try:
+        yield
+    finally:
+        _STEPPING.reset(token)
 
 
 def described(value: Any) -> Any:
@@ -75,10 +100,13 @@ def class_of(config: Mapping[str, Any]) -> type[Part]:
     return kind
 
 
-def function_at(value: Any) -> Callable[..., Any]:
+def function_at(value: Any, takes: str = "sensors") -> Callable[..., Any]:
+    """Only one that was written for the purpose, so a checkpoint cannot call just anything."""
     found = registry.locate(value) if isinstance(value, str) and ":" in value else value
     if not callable(found):
         raise UsageError(f"{value!r} must be a function, or name one as module:function.")
+    if not inspect.isfunction(found) or registry.parameters_of(found)[:1] != [takes]:
+        raise UsageError(f"{value!r} must be a function whose first parameter is named {takes}.")
     return found
 
 

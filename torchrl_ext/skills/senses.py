@@ -123,7 +123,7 @@ def _as_sensor(value: Any, memory: Memory) -> Tensor:
 
 def _read(view: Any, step: TensorDictBase, keys: list[Key]) -> Any:
     if callable(view) or (isinstance(view, str) and ":" in view):
-        return function_at(view)(step["observation"])
+        return function_at(view, "observation")(step["observation"])
     if not isinstance(view, Mapping):
         view = {"key" if isinstance(view, str) else "index": view}
     for name in view.keys() - {"key", "index"}:

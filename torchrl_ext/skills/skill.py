@@ -15,6 +15,7 @@ from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
+from torchrl_ext import registry
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.spaces import Leaf, choice_sizes, shape_of
 from torchrl_ext.errors import UsageError
@@ -131,6 +132,8 @@ class Programmed(Skill):
         super().__init__()
         self.function, self.batched = function_at(function), batched
         self._call = with_memory(self.function)
+        if not batched and "memory" in registry.parameters_of(self.function):
+            raise UsageError("With batched=False there is no memory. Keep state in a perceptor.")
 
     def act(self, sensors: Sensors, memory: Memory) -> Any:
         if self.batched:

@@ -75,14 +75,17 @@ class Teacher(Stage):
         if self.goal is not None:
             verdict, ends = self.goal(sensors, memory.of("goal")), self.goal.ends
         success, failure, reward, potential, shown = verdict
-        if potential is not None and "reward" in step:  # An agent at work needs no such memory.
-            gain = memory.set("potential", potential) - memory.get("potential", potential)
-            reward = combined(torch.add, reward, gain)
         if (own := self.success(sensors)) is not None:
             success, ends = memory.rows(own, "success", single=True).bool(), True
         if (own := self.termination(sensors)) is not None:
             own = memory.rows(own, "termination", single=True).bool()
             failure = combined(torch.logical_or, failure, own)
+        if potential is not None and "reward" in step:  # An agent at work needs no such memory.
+            if failure is not None:  # Or a dash that ends in a crash would keep its progress.
+                start = memory.set("start", memory.get("start", potential))
+                potential = torch.where(failure, potential.minimum(start), potential)
+            gain = memory.set("potential", potential) - memory.get("potential", potential)
+            reward = combined(torch.add, reward, gain)
         if "action" in step:
             paid = self.reward(sensors, step["action"], never * 0.0 if reward is None else reward)
             step["reward"] = memory.rows(paid, "The reward", single=True).float()
@@ -104,10 +107,11 @@ class Teacher(Stage):
         plain = [*(sensors[name] for name in names if name not in special), *shown]
         if not plain:
             return special
+        plain = [value.float() for value in plain]  # ONNX cannot join unlike types.
         if all(value.ndim == len(batch) for value in plain):
-            values = torch.stack(plain, -1).float()
+            values = torch.stack(plain, -1)
         else:
-            values = torch.cat([value.reshape(*batch, -1).float() for value in plain], -1)
+            values = torch.cat([value.reshape(*batch, -1) for value in plain], -1)
         return {**special, "other sensors": values} if special else values
 
     def _advance(
