@@ -25,7 +25,9 @@ class Goal(NamedTuple):
 
 CARTPOLE, PENDULUM = "env.id=CartPole-v1", "env.id=Pendulum-v1"
 BLIND_CARTPOLE = "env.id=tasks:cartpole_without_velocities"
-REPEAT_PREVIOUS = "env.id=popgym:popgym-RepeatPreviousEasy-v0 frames=15000 gamma=0.5"
+POPGYM = "env.id=popgym:popgym-RepeatPreviousEasy-v0"
+REPEAT_PREVIOUS = f"{POPGYM} frames=15000 gamma=0.5"
+LONG_MEMORY = f"{POPGYM} frames=40000 gamma=0.5 updates_per_frame=0.125"
 MPE = "env=pettingzoo env.id=mpe2.simple"
 TAG = f"mappo {MPE}_tag_v4 frames=600000"
 TIC_TAC_TOE = "env=pettingzoo env.id=classic/tictactoe-v3"
@@ -54,4 +56,16 @@ GOALS = [
     Goal("maddpg env.id=navigation", 2),
     Goal("qmix env.id=navigation", 2),
     Goal(f"ippo preset=board_game {TIC_TAC_TOE}", 0.02, is_ceiling=True, metric="eval_loss_rate"),
+    *(Goal(f"{recipe} {CARTPOLE}", 475) for recipe in ("apex", "r2d2", "impala")),
+    Goal(f"sac_async {PENDULUM} frames=12000 model.hidden=[64,64]", -200),
+    Goal(f"r2d2 {LONG_MEMORY}", 0.9),
+    Goal(f"apex {LONG_MEMORY}", 0, is_ceiling=True),
+    Goal("r2d2 preset=hanabi", 1.5),
+    Goal(f"gail {CARTPOLE}", 90, metric="eval_normalized_score"),
+    Goal(f"gail {PENDULUM}", 90, metric="eval_normalized_score"),
+    # A tenth of what random choices lose. regret.py shows how it grows.
+    Goal("bandit strategy=linucb", 2100, is_ceiling=True, metric="regret"),
+    Goal("bandit", 2100, is_ceiling=True, metric="regret"),
+    Goal("bandit env.id=quadratic", 3000, is_ceiling=True, metric="regret"),
+    Goal(f"dreamer {PENDULUM}", -200),
 ]
