@@ -4,6 +4,9 @@ With one critic, no delay and no target noise, it is DDPG (Lillicrap et al., 201
 centralised critic as well, MADDPG (Lowe et al., 2017).
 """
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 from omegaconf import DictConfig
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -18,8 +21,25 @@ from torchrl_ext.training import Descent, Every, Learner, Run, Scheduled, Update
 
 def td3(group: Group, cfg: DictConfig) -> Learner:
     actor = DeterministicActor(group, cfg.model)
+    noise = Scheduled("exploration_noise", actor.noise, cfg.exploration_noise)
+
+    def objective(_: TensorDictBase, own: TensorDictBase) -> dict[str, Tensor]:
+        return {"loss_actor": -own["state_action_value"]}
+
+    return delayed_learner(actor, objective, cfg, cfg.loss, noise)
+
+
+def delayed_learner(
+    actor: DeterministicActor,
+    objective: Callable[[TensorDictBase, TensorDictBase], dict[str, Tensor]],
+    cfg: DictConfig,
+    options: Mapping[str, Any],
+    *schedules: Scheduled,
+) -> Learner:
+    """The critics, and at every `policy_delay`-th step the actor's `objective` and the targets."""
+    group = actor.group
     critics = [QCritic(group, cfg.model, **cfg.critic) for _ in range(cfg.num_critics)]
-    loss = with_critics(TD3Loss, actor, critics, bounds=(-1.0, 1.0), loss_function="l2", **cfg.loss)
+    loss = with_critics(TD3Loss, actor, critics, bounds=(-1.0, 1.0), loss_function="l2", **options)
     loss.make_value_estimator(gamma=cfg.gamma, device=group.device)
 
     def critic_loss(batch: TensorDictBase) -> dict[str, Tensor]:
@@ -28,13 +48,13 @@ def td3(group: Group, cfg: DictConfig) -> Learner:
         return {"loss_qvalue": value, "td_error": details["td_error"].amax(0).sqrt()}
 
     def actor_loss(batch: TensorDictBase) -> dict[str, Tensor]:
-        """−Q(s, π(s)) of the first critic. TorchRL's version would also evaluate the others."""
+        """From π(s) and its value to the first critic. TorchRL's would evaluate all critics."""
         first = loss.qvalue_network_params.data[0]
         with (
             first.to_module(critics[0], preserve_module_state=False),
             running_statistics(critics[0]),
         ):
-            return {"loss_actor": -critics[0](actor(batch))["state_action_value"]}
+            return objective(batch, critics[0](actor(batch.copy())))
 
     return Learner(
         actor,
@@ -42,7 +62,7 @@ def td3(group: Group, cfg: DictConfig) -> Learner:
         Descent(critic_loss, loss.qvalue_network_params, optim=cfg.optim, name="critic"),
         Descent(actor_loss, actor, optim=cfg.optim, every=cfg.policy_delay),
         Every(cfg.policy_delay, SoftUpdate(loss, tau=cfg.tau).step),
-        schedules=[Scheduled("exploration_noise", actor.noise, cfg.exploration_noise)],
+        schedules=schedules,
     )
 
 

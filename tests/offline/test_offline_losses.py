@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensordict import TensorDict
 from torchrl import objectives
+from torchrl.modules import set_recurrent_mode
 
 from torchrl_ext.config import compose
 from torchrl_ext.data.offline import progress_columns
@@ -81,7 +82,16 @@ def test_td3_bc(terminated, error):
     fix(learner.loss, actor=[0.0], qvalue=[[2.0], [3.0]], target_qvalue=[[4.0], [1.0]])
     got = figures(learner, 0.5, terminated)
     assert got["loss_qvalue"] == pytest.approx(error)
-    assert got["loss_actor"] == pytest.approx(0.5**2 - 2.5 * 2 / 2)
+    assert (got["loss_bc"], got["loss_actor"]) == pytest.approx((0.5**2, -2.5 * 2 / 2))
+
+
+def test_td3_bc_does_not_clone_padding():
+    learner = learner_of("td3_bc", VALUE, "policy_delay=1")
+    fix(learner.loss, actor=[0.0])
+    batch = batch_of(0.5).set(("collector", "mask"), torch.tensor([True, False]))
+    batch["action"][1] = 1
+    got = Update([learner], Compiler(False))(TensorDict({"agent": batch}, 2))
+    assert got["loss_bc"] == pytest.approx(0.5**2)
 
 
 @pytest.mark.parametrize(("terminated", "error"), ENDINGS)
@@ -108,6 +118,24 @@ def test_cql_penalty_and_its_gradient_match_torchrls_on_average(lagrange):
         weights = list(loss.qvalue_network_params.values(True, True))
         found.append([penalty, *torch.autograd.grad(penalty, weights)])
     torch.testing.assert_close(*found, rtol=0.02, atol=0.03)
+
+
+def test_cqls_best_next_value_is_torchrls_and_keeps_a_sequences_time():
+    torch.manual_seed(0)
+    settings = ("loss.max_q_backup=true", "loss.num_random=3000")
+    loss, batch = learner_of("cql", VALUE, *settings).loss, batch_of(0.5)
+    given = (loss._alpha, loss.actor_network_params, loss.target_qvalue_network_params)
+    found = [kind._get_value_v(loss, batch.copy(), *given) for kind in type(loss).__mro__[:2]]
+    torch.testing.assert_close(*found, rtol=0, atol=1e-3)
+
+    errors = []  # With a policy of no width, the best draw is as good as any.
+    for best in (True, False):
+        torch.manual_seed(0)
+        loss = learner_of("cql", VALUE, "model=gru", f"loss.max_q_backup={best}").loss
+        fix(loss, actor=[0.3, -20.0])
+        with set_recurrent_mode(True):
+            errors.append(loss.q_loss(batch_of(0.5, rows=3).unsqueeze(0))[1]["td_error"])
+    torch.testing.assert_close(*errors)
 
 
 @pytest.mark.parametrize(("terminated", "target"), [(False, 1 + 0.9 * 5), (True, 1)])

@@ -14,7 +14,7 @@ from torchrl_ext.objectives.dqn import DQNLoss
 
 
 class CQLLoss(objectives.CQLLoss):
-    """TorchRL's loss, with the same penalty computed another way.
+    """TorchRL's loss, with the same penalty and `max_q_backup` computed another way.
 
     Its own repeats each observation before the actor, which runs that twenty times over, loses
     the keys of a Dict observation and scrambles a sequence's time.
@@ -35,20 +35,34 @@ class CQLLoss(objectives.CQLLoss):
                 batch["action"].expand(self.num_random, *batch["action"].shape)
             )
             draws = [(2 * uniform - 1, torch.full_like(uniform, math.log(0.5)).sum(-1))]
-            for view in (batch, batch["next"]):
-                policy = self.actor_network.get_dist(view.copy())
-                draws.append(policy.rsample_and_log_prob((self.num_random,)))
+            draws += [self._drawn(batch), self._drawn(batch["next"])]
             actions, log_probs = map(torch.cat, zip(*draws, strict=True))
-        seen = batch.select(*self.qvalue_network.in_keys, strict=False).exclude("action")
-        asked = seen.expand(len(actions), *batch.shape).set("action", actions)
-        values = self._vmap_qvalue_networkN0(asked, self.qvalue_network_params)
-        weighted = (values["state_action_value"].squeeze(-1) - log_probs) / self.temperature
+        values = self._values(batch, actions, self.qvalue_network_params)
+        weighted = (values.squeeze(-1) - log_probs) / self.temperature
         of_data = torch.stack([batch["pred_q1"], batch["pred_q2"]]).squeeze(-1)
         gaps = self.min_q_weight * (self.temperature * weighted.logsumexp(1) - of_data)
         batch["cql_q1_loss"], batch["cql_q2_loss"] = gaps.unbind()
         if self.with_lagrange:
             gaps = self._alpha_prime.detach() * (gaps - self.target_action_gap)
         return self._reduce_loss(gaps.sum(0), batch), {}
+
+    @torch.no_grad()
+    def _get_value_v(self, batch: TensorDictBase, alpha: Tensor, actor: Any, critics: Any) -> Any:
+        if not self.max_q_backup:
+            return super()._get_value_v(batch, alpha, actor, critics)
+        actions, _ = self._drawn(batch["next"])
+        best = self._values(batch["next"], actions, critics).amax(1).amin(0)
+        batch["next", self.value_estimator.tensor_keys.value] = best
+        return self.value_estimator.value_estimate(batch).squeeze(-1)
+
+    def _drawn(self, view: TensorDictBase) -> tuple[Tensor, Tensor]:
+        return self.actor_network.get_dist(view.copy()).rsample_and_log_prob((self.num_random,))
+
+    def _values(self, view: TensorDictBase, actions: Tensor, critics: TensorDictBase) -> Tensor:
+        """`[critics, draws, ..., 1]`, of `[draws, ...]` actions."""
+        seen = view.select(*self.qvalue_network.in_keys, strict=False).exclude("action")
+        asked = seen.expand(len(actions), *view.shape).set("action", actions)
+        return self._vmap_qvalue_networkN0(asked, critics)["state_action_value"]
 
 
 class DiscreteCQLLoss(DQNLoss):
