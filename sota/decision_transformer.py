@@ -11,6 +11,7 @@ from torchrl_ext.data.offline import RETURN_TO_GO, progress_columns
 from torchrl_ext.envs import Group
 from torchrl_ext.models import DecisionTransformer
 from torchrl_ext.training import Descent, Learner, Run, Update
+from torchrl_ext.training.own_dataset import best_return
 
 
 def decision_transformer(group: Group, cfg: DictConfig) -> Learner:
@@ -32,9 +33,13 @@ def fit_to_returns(run: Run, build: Callable[[Group, DictConfig], Learner]) -> N
     actor = learners[0].actor
     actor.returns.update(from_numpy(progress[RETURN_TO_GO]))
     actor.rewards.update(from_numpy(run.dataset.columns["next", "reward"]))
+    source, update = run.offline(learners, progress), Update(learners, run.compiler)
+    rounds = run.rounds(source, update)  # first, since `start_from` brings its own run's aim
     asked = run.cfg.eval.target_return
-    actor.target_return.fill_(run.dataset.returns.max() if asked is None else asked)
-    run.fit(run.offline(learners, progress), Update(learners, run.compiler))
+    source.policy.ask_for(best_return(run.dataset) if asked is None else asked)
+    for _ in rounds:
+        for minibatch in source:
+            update(minibatch)
 
 
 @recipe("decision_transformer")

@@ -4,7 +4,7 @@ import probes
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
-from offline_cases import on_match
+from offline_cases import TINY_OFFLINE, on_match
 from tensordict import TensorDict
 
 import torchrl_ext as tx
@@ -90,6 +90,22 @@ def test_online_dt_earns_more_when_asked_for_more(train):
     assert result.summary["compile"]["update"] == "traced"
     assert result.eval_return < 3
     assert tx.evaluate(result.dir, "eval.target_return=9")["eval_return"] > 7
+
+
+def test_it_aims_at_the_best_whole_episode_of_its_own_data(train):
+    def aim(lengths, *more):
+        ends = np.isin(np.arange(1, sum(lengths) + 1), np.cumsum(lengths))
+        costs = -np.ones(len(ends))
+        flags = {"terminals": ends & (np.cumsum(ends) == 1), "timeouts": ends}
+        np.savez("d", observations=costs, actions=ends.astype(int), rewards=costs, **flags)
+        settings = (*TINY_OFFLINE["decision_transformer"], "compile=false", "frames=1", *more)
+        run = train("decision_transformer", "dataset=d.npz", *settings).dir
+        return run, tx.load(run).policy.actors[0].target_return
+
+    # The first episode reaches its goal, the second a time limit, and the third the file's end.
+    first, target = aim([6, 10, 3])
+    assert target == -6
+    assert aim([5, 10, 3], f"start_from={first}")[1] == -5
 
 
 def test_no_other_agent_can_be_asked_for_a_return(train):

@@ -13,6 +13,7 @@ from omegaconf import DictConfig
 
 from torchrl_ext import registry
 from torchrl_ext.datasets import Dataset, load_dataset
+from torchrl_ext.datasets.dataset import TERMINATED
 from torchrl_ext.envs import EnvMaker, Group, groups_of
 from torchrl_ext.envs.spaces import Leaf, array_dtype, choice_sizes, shape_of
 from torchrl_ext.errors import UsageError, notify
@@ -54,6 +55,14 @@ def with_dataset(cfg: DictConfig) -> tuple[DictConfig, Dataset]:
         is_for_this_env = not own or own["id"] == cfg.env.id
         cfg.eval.reference_returns = dataset.reference_returns if is_for_this_env else None
     return cfg, dataset
+
+
+def best_return(dataset: Dataset) -> float:
+    """Of the episodes that ran their course. An unfinished one has paid only some of its costs."""
+    lengths, terminated = np.diff(dataset.bounds), dataset.columns[TERMINATED][:, 0]
+    # A reader leaves out a last step whose outcome the file lacks.
+    is_whole = terminated[dataset.bounds[1:] - 1] | (lengths >= lengths.max() - 1)
+    return float(dataset.returns[is_whole].max())
 
 
 def _look_at(env_config: DictConfig) -> tuple[Group, int | None]:
