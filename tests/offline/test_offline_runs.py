@@ -50,6 +50,22 @@ def test_without_an_env_it_trains_and_loads_but_has_no_score(capsys):
     assert tx.train("bc", "resume=run", "frames=45").frames == 45
 
 
+def test_actions_that_the_data_bounded_are_scored_in_the_envs_units(train):
+    def trained_on(torque):
+        steps = {"observations": np.zeros((9, 3)), "actions": np.full(9, torque)}
+        np.savez("d", **steps, rewards=np.zeros(9), terminals=np.arange(9) == 8, timeouts=[0] * 9)
+        return train(*BC, "dataset=d.npz", "frames=1").dir
+
+    run = trained_on(1.5)
+    assert record(run, "env.id=Pendulum-v1", "env.max_steps=2", out="played", episodes=1)
+    played = load_dataset("played").columns
+    wanted = tx.load(run).act(played["observation",][0])
+    assert played["action",][0] == pytest.approx(wanted, rel=1e-4)
+    assert tx.evaluate(run, "env.id=Pendulum-v1", "eval.max_steps=2")["eval_length"] == 2
+    with pytest.raises(tx.UsageError, match=r"Box\(-2.5, 2.5"):
+        tx.evaluate(trained_on(2.5), "env.id=Pendulum-v1")
+
+
 def test_the_env_and_the_reference_returns_come_from_the_dataset(train):
     def leaning(observation):
         return int(observation[2] + observation[3] > 0)
@@ -77,6 +93,7 @@ def test_the_env_and_the_reference_returns_come_from_the_dataset(train):
         (["env.id=probes:Match", "env.clip_rewards=true"], "env.clip_rewards would change"),
         (["env=vmas", "env.id=balance"], "this env has several agents"),
         (["dataset=null", "env.id=null"], "nothing to record"),
+        (["batch_size=null"], "needs a batch_size"),
         (["eval.reference_returns=[5,5]"], "an expert's higher one"),
     ],
 )

@@ -20,7 +20,7 @@ from torchrl_ext.data.source import Minibatch, Source
 from torchrl_ext.data.storage import TransitionStorage
 from torchrl_ext.envs.episodes import IS_INIT, LENGTH
 from torchrl_ext.envs.spaces import Arrays
-from torchrl_ext.errors import UsageError
+from torchrl_ext.errors import UsageError, notify
 from torchrl_ext.graph import assembled
 from torchrl_ext.models import Actor, Policy
 
@@ -84,6 +84,8 @@ class Offline(Source):
         burn_in: int = 0,
         scale_rewards: bool = False,
     ) -> None:
+        if not batch_size:
+            raise UsageError("Learning from a dataset needs a batch_size.")
         super().__init__(policy, batch_size, frames_per_round=1)
         (actor,), self._fingerprint, self._frames = policy.actors, fingerprint, 0
         length = sequence_length if actor.memory_shape else None
@@ -150,6 +152,8 @@ class OfflineThenOnline(Source):
     ) -> None:
         super().__init__(offline.policy, offline.batch_size, collection.frames_per_round)
         self.offline, self._after = offline, config["after"]
+        if self._after >= frames:
+            notify(f"frames={frames:,} ends by online.after, so this run stays offline.")
         self.replay = Replay(
             collection,
             _PLAIN_REPLAY | {"size": config["buffer_size"], "burn_in": offline.burn_in},

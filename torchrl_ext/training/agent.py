@@ -42,6 +42,8 @@ def describe_agent(
         "policy": policy.describe(),
         "weights": policy.state_dict(),
         "dialect": describe_dialect(dialect),
+        "had_env": env is not None,
+        "gamma": cfg.gamma,
         "transform_state": transform_state,
         "players": list(players),
         "frozen": {name: p.agent for name, p in players.items() if isinstance(p, FrozenPlayer)},

@@ -44,17 +44,16 @@ class Run:
     A config with a `dataset` section gives it a `dataset`, and lets it do without an `env`.
     """
 
-    dataset: Dataset
-
     def __init__(
         self,
         cfg: DictConfig,
         cleanup: contextlib.ExitStack,
         on_evaluation: OnEvaluation | None = None,
     ) -> None:
+        self._dataset: Dataset | None = None
         if "dataset" in cfg:
             folder.choose_folder(cfg)  # A taken one must not cost the time of loading.
-            cfg, self.dataset = with_dataset(cfg)
+            cfg, self._dataset = with_dataset(cfg)
         self.cfg, self._cleanup, self._on_evaluation = cfg, cleanup, on_evaluation
         self.dir = folder.choose_folder(cfg)
         self.device = hardware.choose_device(cfg.device)
@@ -65,12 +64,21 @@ class Run:
 
         self.env: EnvBase | None = None
         self._loop: Loop | None = None
-        if "dataset" in cfg and cfg.env.id is None:
-            self.groups = [replace(self.dataset.group, device=self.device)]
-            return
-        self.groups = self._open_env()
-        if "dataset" in cfg:
-            refuse_misfit(self.dataset, self.groups, cfg.env.id)
+        if self._dataset is None:
+            self.groups = self._open_env()
+        elif cfg.env.id is None:
+            self.groups = [replace(self._dataset.group, device=self.device)]
+        else:
+            self.groups = self._open_env()
+            refuse_misfit(self._dataset, self.groups, cfg.env.id)
+
+    @property
+    def dataset(self) -> Dataset:
+        if self._dataset is None:
+            raise UsageError(
+                "This recipe reads a dataset, so its config must extend one like bc's."
+            )
+        return self._dataset
 
     def _open_env(self) -> list[Group]:
         cfg = self.cfg
@@ -139,12 +147,12 @@ class Run:
 
     def offline(self, learners: Sequence[Learner], more_columns: Arrays | None = None) -> Source:
         """Minibatches of the dataset, and from frame `online.after` on, of replay as well."""
-        cfg, length = self.cfg, self.cfg.model.sequence_length
+        cfg, dataset, length = self.cfg, self.dataset, self.cfg.model.sequence_length
         policy = Policy([learner.actor for learner in learners], cfg.normalize.observations)
         offline = Offline(
             policy,
-            self.dataset.columns | (more_columns or {}),
-            self.dataset.fingerprint,
+            dataset.columns | (more_columns or {}),
+            dataset.fingerprint,
             batch_size=cfg.batch_size,
             sequence_length=length,
             burn_in=length // 4 if cfg.model.memory else 0,

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from gymnasium.spaces import Box
 from omegaconf import DictConfig
 from tensordict import TensorDictBase
 from torch import Tensor, nn
@@ -34,11 +35,22 @@ _CRITICS = ("critic_network", "qvalue_network_params", "mixer_network_params")
 def adapted(agent: Saved, groups: Sequence[Group]) -> Policy:
     """The saved policy for `groups`, which may have other numbers of agents."""
     actors = agent["policy"]["actors"]
+    if not agent.get("had_env", True):
+        groups = [_narrowed(group, Group.rebuild(actors[0]["group"])) for group in groups]
     with torch.random.fork_rng(devices=[]):  # Initial weights must not use up the caller's.
         rebuilt = [Actor.rebuild(actors[_index_for(agent, group)], group) for group in groups]
     policy = Policy(rebuilt, agent["policy"]["normalize"])
     _load_actors(policy, policy.actors, agent)
     return policy
+
+
+def _narrowed(group: Group, saved: Group) -> Group:
+    """With the saved action bounds, which a dataset's values set, if they lie within its own."""
+    outer, inner = group.action_space, saved.action_space
+    if not (isinstance(inner, Box) and isinstance(outer, Box)):
+        return group
+    is_within = inner.low in outer and inner.high in outer
+    return replace(group, action_space=inner) if is_within else group
 
 
 def start_from(source: str, policy: Policy, learners: Sequence[Learner]) -> None:
