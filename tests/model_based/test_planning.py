@@ -78,12 +78,18 @@ def test_it_swings_up_a_stateless_torchrl_env(kind):
     assert state["th"].abs().max() < 0.3
 
 
-def test_it_plans_in_a_learned_model_without_the_actor(train):
+def test_it_plans_in_a_learned_model_without_the_actor(train, monkeypatch):
     run = train(*TINY, "env.id=model_probes:Lean", "frames=400", "actor_lr=0").dir
     assert tx.load(run).act(np.float32([1])) == pytest.approx([0], abs=0.1)
     for planner in (planning.load(run, CEM(1)), planning.load(run, MPPI(1), critic=False)):
         actions = [planner.act(np.float32([sign]))[0] for sign in (-1, 1)]
         assert actions == pytest.approx([-1, 1], abs=0.2)
+
+    discounts = []  # Unless told, it discounts as the run's critic did.
+    monkeypatch.setattr(CEM, "search", lambda method, *_: discounts.append(method.gamma))
+    for method in (None, MPPI(gamma=0.9)):
+        planning.load(run, method)
+    assert discounts == [0.5, 0.9]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,8 @@ def load(
     for actor in agent["policy"]["actors"]:
         if actor["kind"] != _kind(DreamerActor):
             raise UsageError(f"{path} holds no world model. The dreamer recipe learns one.")
+        if method.gamma is None:
+            method = replace(method, gamma=agent["gamma"])
         actor["kind"] = _kind(_PlanningActor)
         actor["arguments"] |= {"method": method, "critic": critic}
     loaded = Agent(agent)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torchrl.data import Bounded, Composite
 from torchrl.modules import CEMPlanner, MPCPlannerBase, MPPIPlanner
 
-from torchrl_ext.config.rules.kinds import POSITIVE, between, count
+from torchrl_ext.config.rules.kinds import POSITIVE, between, count, or_else
 from torchrl_ext.envs import Group
 from torchrl_ext.errors import UsageError
 from torchrl_ext.models import ActionLayout
@@ -27,7 +27,7 @@ _RULES = {
     "candidates": count(2),
     "elites": count(2),  # One has no spread.
     "iterations": count(1),
-    "gamma": between(0, 1),
+    "gamma": or_else(between(0, 1), None),
     "seed": count(0),
     "temperature": POSITIVE,
 }
@@ -35,13 +35,16 @@ _RULES = {
 
 @dataclass(frozen=True)
 class CEM:
-    """Draws `candidates` plans from a normal, and refits it to the best `elites` of them."""
+    """Draws `candidates` plans from a normal, and refits it to the best `elites` of them.
+
+    Without a `gamma`, it discounts as a learned model's run did, or else by 0.99.
+    """
 
     horizon: int = 20
     candidates: int = 200
     elites: int = 20
     iterations: int = 4
-    gamma: float = 0.99
+    gamma: float | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -112,7 +115,8 @@ class _Scorer(nn.Module):
         settings: CEM,
     ) -> None:
         super().__init__()
-        self._step, self._value, self._gamma, self.device = step, value, settings.gamma, device
+        self._step, self._value, self.device = step, value, device
+        self._gamma = 0.99 if settings.gamma is None else settings.gamma
         self.observation_spec = Composite()
         self.action_spec = Bounded(-1.0, 1.0, (actions.continuous,), device)
 
