@@ -20,7 +20,7 @@ _REFERENCES = Rule(
 )
 
 # A run fills these in from its dataset, unless they have another value than this.
-FROM_DATASET = {
+FROM_DATASET: dict[str, object] = {
     "dataset.id": None,
     "env.suite": "gym",
     "env.id": "auto",
