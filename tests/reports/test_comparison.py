@@ -208,3 +208,10 @@ def test_a_setting_with_many_differences_is_named_as_it_was_swept():
         for seed in range(2):
             store(f"r/preset={preset},seed={seed}", score, seed, **keys)
     assert list(report("r").table.setting) == ["ppo preset=sb3", "ppo preset=null"]
+
+
+def test_the_runs_of_an_agents_skills_are_not_compared_with_it():
+    store("runs/whole", 5, recipe="skills", agent={"skills": {"hold": {}}})
+    store("runs/whole/skills/hold", 1)
+    assert len(report("runs").runs) == 1
+    assert len(report("runs/whole/skills").runs) == 1

@@ -69,11 +69,11 @@ def find_runs(dirs: Iterable[Path]) -> list[StoredRun]:
     for top in dirs:
         if not top.is_dir():
             raise UsageError(f"{top} {'is not a folder' if top.exists() else 'does not exist'}.")
-        runs += [run for folder in _candidates(top, seen) if (run := _read(folder))]
+        runs += _runs_under(top, seen)
     return runs
 
 
-def _candidates(top: Path, seen: set[Path]) -> Iterator[Path]:
+def _runs_under(top: Path, seen: set[Path]) -> Iterator[StoredRun]:
     for name, children, files in os.walk(top, followlinks=True):
         folder = Path(name).resolve()
         if folder in seen:
@@ -81,8 +81,11 @@ def _candidates(top: Path, seen: set[Path]) -> Iterator[Path]:
             continue
         seen.add(folder)
         children[:] = sorted(child for child in children if not child.startswith("."))
-        if "config.yaml" in files or {"metrics.csv", "result.json"} <= set(files):
-            yield folder
+        may_be_run = "config.yaml" in files or {"metrics.csv", "result.json"} <= set(files)
+        if may_be_run and (run := _read(folder)):
+            if any(key.partition(".")[0] == "agent" for key in run.config):
+                children.clear()  # Its skills' runs are scored by their teachers.
+            yield run
 
 
 def _read(folder: Path) -> StoredRun | None:
