@@ -26,10 +26,11 @@ class Memory(nn.Module):
         state: Tensor,
         is_init: Tensor | None = None,
         active: Tensor | None = None,
+        burns_in: Tensor | None = None,
     ) -> Tensor:
         """The state after each step of `inputs[time, batch]`. Its first `size` are the output.
 
-        A step that is not `active` leaves it as it was.
+        A step that is not `active` leaves it as it was. One that `burns_in` gets no gradient.
         """
         states = []
         for step, projected in enumerate(self.from_input(inputs).unbind(0)):
@@ -37,6 +38,8 @@ class Memory(nn.Module):
                 state = state * ~is_init[step]
             new = self._lstm(projected, state) if self.is_lstm else self._gru(projected, state)
             state = new if active is None else torch.where(active[step], new, state)
+            if burns_in is not None:
+                state = torch.where(burns_in[step], state.detach(), state)
             states.append(state)
         return torch.stack(states)
 

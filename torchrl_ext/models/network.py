@@ -30,6 +30,7 @@ class Network(nn.Module):
     With `model.memory` it starts from the state under `memory_key`, or else from zeros, and
     writes the new one under `next`. In TorchRL's recurrent mode the view's last batch dimension
     is time, and if the view has a `previous` one, memory first runs over that one's first step.
+    No gradient flows back into the steps that the view flags as `burns_in`.
     """
 
     def __init__(
@@ -104,8 +105,9 @@ class Network(nn.Module):
         if previous is not None:
             inputs = inputs._replace(memory=shaped(previous.get(self.memory_key, None)))
         elif self.memory_shape:
-            memory, is_init = (shaped(view.get(k, None)) for k in (self.memory_key, "is_init"))
-            inputs = inputs._replace(memory=memory, is_init=is_init)
+            keys = (self.memory_key, "is_init", "burns_in")
+            memory, is_init, burns_in = (shaped(view.get(key, None)) for key in keys)
+            inputs = inputs._replace(memory=memory, is_init=is_init, burns_in=burns_in)
 
         output, memory = self._through_trunks(inputs, steps)
         if self.memory_shape:

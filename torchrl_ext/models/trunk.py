@@ -25,6 +25,7 @@ class Inputs(NamedTuple):
     positions: Tensor | None = None
     memory: Tensor | None = None
     is_init: Tensor | None = None
+    burns_in: Tensor | None = None
 
     def of_agent(self, agent: int, sees_all: bool) -> Inputs:
         mine = self.with_memory_of(agent)
@@ -35,7 +36,10 @@ class Inputs(NamedTuple):
         return mine._replace(arrays=arrays, extra=extra, active=active)
 
     def with_memory_of(self, agent: int) -> Inputs:
-        return self._replace(memory=_own(self.memory, agent), is_init=_own(self.is_init, agent))
+        memory, is_init, burns_in = (
+            _own(each, agent) for each in (self.memory, self.is_init, self.burns_in)
+        )
+        return self._replace(memory=memory, is_init=is_init, burns_in=burns_in)
 
     def once_for_each(self, agents: int) -> Inputs:
         """All rows again for each agent, with only its own `extra` open to gradients."""
@@ -171,7 +175,8 @@ class Trunk(nn.Module):
         else:
             first = inputs.memory[:, 0].flatten(0, 1)
         active = None if self.layout.joined else inputs.active
-        return self.memory(by_time(features), first, by_time(inputs.is_init), by_time(active))
+        flags = map(by_time, (inputs.is_init, active, inputs.burns_in))
+        return self.memory(by_time(features), first, *flags)
 
 
 def _of_active(values: Tensor, inputs: Inputs) -> Tensor:
