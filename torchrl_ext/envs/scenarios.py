@@ -90,6 +90,15 @@ class Scenarios:
             self._forget_running()
             notify(f"Passed lesson {self.lesson} of {len(self.lessons)} at {success_rate:.0%}.")
 
+    def catch_up(self, lesson: int, success_rate: float = float("nan")) -> None:
+        """With the same lessons in another process. A lesson passed there is passed here."""
+        self._is_used = True
+        if lesson > self.lesson:
+            self.lesson = lesson
+            self._forget_running()
+        if lesson == self.lesson and not np.isnan(success_rate):
+            self.success_rate = success_rate
+
     def _forget_running(self) -> None:
         self._blocks[:], self._begun, self._outcomes = -1, 0, {}
 
@@ -97,8 +106,8 @@ class Scenarios:
         """For the log of a run that has begun to train."""
         if self.lessons and not self._is_used:
             raise UsageError(
-                "env.curriculum needs a recipe and a collector that step the env in the training "
-                "process, such as ppo or sac with collector=fast."
+                "env.curriculum needs a recipe that steps the env, such as ppo or sac, with "
+                "collector=fast, direct, actors or ray."
             )
         known = {} if np.isnan(self.success_rate) else {"success_rate": self.success_rate}
         return {"lessons_passed": self.lesson, **known} if self.lessons else {}
