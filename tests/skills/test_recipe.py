@@ -15,6 +15,7 @@ from run_tools import ROOT
 
 import torchrl_ext as tx
 from torchrl_ext import skills
+from torchrl_ext.config import compose
 from torchrl_ext.errors import Interrupted
 from torchrl_ext.skills import PID, Agent, Learned, Maintain, Programmed, Teacher, drawing
 from torchrl_ext.skills.classroom import Classroom
@@ -50,7 +51,7 @@ def layered(left=HOLD, pid=0.5):
 
 def retrained(agent):
     before = {p.parent.name: p.stat().st_mtime_ns for p in Path().glob("a/skills/*/result.json")}
-    skills.train(agent, *BRIEF, "resume=a")
+    skills.train(agent, "resume=a")
     files = Path().glob("a/skills/*/result.json")
     return {p.parent.name for p in files if p.stat().st_mtime_ns != before[p.parent.name]}
 
@@ -102,6 +103,9 @@ def test_only_a_changed_skill_and_those_above_it_retrain_and_the_whole_loads_and
     skills.train(layered(), *BRIEF, "out=a")
     assert retrained(layered(pid=0.6)) == {"plan", "choice"}
     assert {path.name for path in Path("a/outdated").iterdir()} == {"plan-1", "choice-1"}
+
+    changed = compose("skills", "resume=a", "agent.skills.pid={kp:2}").agent.skills.pid
+    assert changed == {"_target_": "PID", "sensor": "x", "target": "plan", "kp": 2, "ki": 0.1}
 
     agent, session = tx.load("a"), onnxruntime.InferenceSession(tx.export("a"))
     memory = np.zeros((1, session.get_inputs()[-1].shape[1]), np.float32)

@@ -34,7 +34,12 @@ def compose(
         if override.key_or_group in ("hydra.run.dir", "hydra.sweep.dir"):
             raise UsageError(f"Choose the folder with out=, not with {override.key_or_group}=.")
     for_hydra = list(filter(loader.is_for_hydra, parsed))
-    plain = loader.load(recipe, for_hydra)
+    no_agent = []
+    resumes = any(override.key_or_group == "resume" and override.value() for override in parsed)
+    if resumes and "agent" in loader.load(recipe) and "agent" in loader.chosen:
+        # The run has an agent and an env of its own, which the default agent must not reach.
+        no_agent = typed.parse(["agent=null"], loader.hydra)
+    plain = loader.load(recipe, [*no_agent, *for_hydra])
     cfg = copy.deepcopy(plain)
     for override in parsed:
         if override not in for_hydra:
@@ -56,7 +61,7 @@ def compose(
     with explained():
         OmegaConf.resolve(cfg)
     if cfg.get("resume"):
-        defaults = flatten(loader.load(recipe))
+        defaults = flatten(loader.load(recipe, no_agent))
         implied = [key for key, value in flatten(plain).items() if defaults.get(key) != value]
         cfg = resumed(cfg, [override.key_or_group for override in parsed], implied)
     _check(cfg, original, loader)
