@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import re
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -27,6 +29,10 @@ from omegaconf.errors import OmegaConfBaseException
 from torchrl_ext.config.overrides import FOLDER_KEYS
 from torchrl_ext.errors import UsageError, unknown
 
+_SHIPPED = Path(str(resources.files("torchrl_ext.configs")))
+_HIDDEN_GROUPS = ("hydra", "script", "shared", "space", *FOLDER_KEYS)
+
+_Composed = tuple[dict[str, Any], dict[str, str | None]]
 ConfigDirs = Path | str | tuple[Path | str, ...] | None
 
 
@@ -70,7 +76,7 @@ class _UserConfigs(FileConfigSource):
 
 
 def recipe_names(config_dir: ConfigDirs = None) -> list[str]:
-    folders = [*folders_of(config_dir), Path(str(resources.files("torchrl_ext.configs")))]
+    folders = [*folders_of(config_dir), _SHIPPED]
     return sorted({file.stem for folder in folders for file in folder.glob("*.yaml")} - {"base"})
 
 
@@ -91,17 +97,11 @@ class Loader:
         self.chosen: dict[str, str | None] = {}  # each group's file, in the latest config
 
     def options(self, group: str) -> list[str]:
-        return self.hydra.get_group_options(group, ObjectType.CONFIG)
+        return self.hydra.repository.get_group_options(group, ObjectType.CONFIG)
 
     def groups(self) -> list[str]:
         """Those that users choose from."""
-        names = set(self.hydra.list_groups("")) - {
-            "hydra",
-            "script",
-            "shared",
-            "space",
-            *FOLDER_KEYS,
-        }
+        names = set(self.hydra.list_groups("")).difference(_HIDDEN_GROUPS)
         return sorted(name for name in names if self.options(name))
 
     def is_for_hydra(self, override: Override) -> bool:
@@ -126,11 +126,17 @@ class Loader:
                     raise UsageError(f"{error}{hint}") if group in ("env", "model") else error
         with explained():
             lines = [self._spelt_for_hydra(override) for override in overrides]
-            cfg = self.hydra.load_configuration(recipe, lines, RunMode.RUN)
-        self.chosen = dict(cfg.hydra.runtime.choices)
-        OmegaConf.set_struct(cfg, None)
-        del cfg["hydra"]
-        return cfg
+            if self._dirs or any(override.is_hydra_override() for override in overrides):
+                cfg, self.chosen = self._composed(recipe, *lines)
+            else:
+                saved = tuple(file.stat().st_mtime_ns for file in _SHIPPED.rglob("*.yaml"))
+                cfg, self.chosen = _shipped(saved, recipe, *lines)
+        return OmegaConf.create(cfg)
+
+    def _composed(self, recipe: str, *lines: str) -> _Composed:
+        cfg = self.hydra.load_configuration(recipe, list(lines), RunMode.RUN)
+        content: Any = OmegaConf.to_container(cfg)
+        return content, content.pop("hydra")["runtime"]["choices"]
 
     def _spelt_for_hydra(self, override: Override) -> str:
         """Hydra takes `preset=null` in a file, but not on the command line."""
@@ -146,6 +152,12 @@ class Loader:
                 f"To train {file}, name it as: {file.stem} --config-dir {file.parent}"
             )
         return unknown("recipe", recipe, recipe_names(self._dirs))
+
+
+@functools.lru_cache(256)
+def _shipped(times_saved: tuple[int, ...], recipe: str, *lines: str) -> _Composed:
+    """A sweep asks for the same one again with each job, and a notebook after an edit."""
+    return Loader()._composed(recipe, *lines)
 
 
 @contextlib.contextmanager
