@@ -2,6 +2,7 @@
 
 import copy
 import os
+import subprocess
 import time
 from concurrent.futures import Future
 from pathlib import Path
@@ -64,6 +65,14 @@ class Located(Counter):
 
     def observe(self):
         return np.append(super().observe(), np.float32(os.getpid()))
+
+
+class Parent:
+    """For a `Process`. It starts a program, as an env may start its simulator."""
+
+    def spawn(self):
+        self.program = subprocess.Popen(["sleep", "60"])
+        return self.program.pid
 
 
 def survivors(processes, seconds=15):

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import torch
-from actor_tools import survivors
+from actor_tools import Parent, survivors
 from env_tools import policy_for
 from probes import Const
 from recipe_cases import TINY, TINY_ACTORS
@@ -24,6 +24,7 @@ import torchrl_ext as tx
 from torchrl_ext.distributed.actor_collection import ActorCollection
 from torchrl_ext.distributed.cluster import cluster, self_contained
 from torchrl_ext.envs import EnvMaker
+from torchrl_ext.envs.processes import DiedError, Process, replies
 from torchrl_ext.graph import Compiler
 
 NODE = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "include_dashboard": False}
@@ -88,6 +89,17 @@ def test_local_actors_take_new_weights_and_a_killed_one_is_replaced(capfd):
         processes = list(map(psutil.Process, second))
     assert not survivors(processes, 0)
     assert "Actor 0 died (Killed). A new one takes its place." in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_what_a_killed_process_had_started_ends_with_it():
+    process = Process(Parent, "actor 0")
+    process.send("spawn")
+    program = psutil.Process(replies([process])[0])
+    process.child.kill()
+    with pytest.raises(DiedError, match="Killed"):
+        replies([process])
+    assert not survivors([program])
 
 
 def test_on_two_nodes_a_killed_actor_and_a_killed_node_are_replaced(two_nodes):

@@ -96,6 +96,22 @@ def test_writers_bring_priorities_and_an_update_of_an_overwritten_row_is_dropped
     assert shares.tolist() == pytest.approx([0, 0, 0.2, 0.2, 0.2, 0.4], abs=0.015)
 
 
+def test_rows_overwritten_before_they_are_prefetched_are_drawn_again(monkeypatch):
+    buffer = filled([0, 0], 16, 4, 1000, length=3)
+    draw = buffer.sampler.sample
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        drawn = draw(*arguments)
+        for number in range(2):
+            buffer.extend(rollout(1, number, 4), writer=1)
+        return drawn
+
+    monkeypatch.setattr(buffer.sampler, "sample", overtaken)
+    (batch,) = buffer.samples(1, prefetch=1)
+    assert batch["index"].min() >= 16
+
+
 def test_threads_add_while_another_samples_and_updates():
     buffer = buffer_of(64, 4, PrioritizedSampler(64, alpha=0.5, beta=1), n_step=3)
     buffer.extend(rollout(3, 0, 4), writer=3)

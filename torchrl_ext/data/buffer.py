@@ -60,14 +60,15 @@ class TransitionBuffer(ReplayBuffer):
             return self._gather(*self._draw(batch_size))
 
     def samples(self, count: int, prefetch: int) -> Iterator[TensorDictBase]:
-        """`count` samples, of which a thread reads `prefetch` ahead. Add nothing meanwhile.
+        """`count` samples, of which a thread reads `prefetch` ahead.
 
-        The rows are drawn here, so that a seed still fixes them.
+        The rows are drawn here, so that a seed still fixes them unless writers overwrite some.
         """
         with ThreadPoolExecutor(1) as reader:
             ahead: deque[Future[TensorDictBase]] = deque()
             for _ in range(count):
-                ahead.append(reader.submit(self._gather, *self._draw()))
+                with self._replay_lock:
+                    ahead.append(reader.submit(self._gather_later, *self._draw()))
                 if len(ahead) > prefetch:
                     yield ahead.popleft().result()
             yield from map(Future.result, ahead)
@@ -79,6 +80,11 @@ class TransitionBuffer(ReplayBuffer):
             rows, mask = as_sequences(self.storage, index, self._length, self._burn_in)
             info = {key: value.unsqueeze(-1).expand_as(rows) for key, value in info.items()} | mask
         return index, rows, info
+
+    def _gather_later(self, index: Tensor, rows: Tensor, info: dict[Any, Tensor]) -> TensorDictBase:
+        with self._replay_lock:
+            is_intact = self.storage.holds(rows).all()
+            return self._gather(index, rows, info) if is_intact else self.sample()
 
     def _gather(self, index: Tensor, rows: Tensor, info: dict[Any, Tensor]) -> TensorDictBase:
         batch = self.storage.get(rows)

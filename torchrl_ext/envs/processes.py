@@ -37,7 +37,7 @@ class Process:
     """
 
     def __init__(self, kind: type, title: str) -> None:
-        self.title = title
+        self.title, self._was_killed = title, False
         self._socket, theirs = socket.socketpair()
         self.pipe = Connection(os.dup(self._socket.fileno()))
         with theirs:
@@ -69,6 +69,14 @@ class Process:
         with self._socket, contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
+    def kill_unless_closed(self) -> None:
+        """With its process group, which holds any simulator that its envs have started."""
+        if self.child.poll() != 0 and not self._was_killed:  # Later, the id could be another's.
+            self._was_killed = True
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.child.pid, signal.SIGKILL)
+        self.child.wait()
+
     def death(self) -> DiedError:
         stop([self])
         status = self.child.returncode
@@ -95,11 +103,9 @@ def stop(processes: Sequence[Process], seconds: float = SECONDS_TO_CLOSE) -> Non
         process.hang_up()
     deadline = time.monotonic() + seconds
     for process in processes:
-        try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
             process.child.wait(max(deadline - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
-            process.child.kill()
-            process.child.wait()
+        process.kill_unless_closed()
 
 
 class _Failure:
@@ -156,4 +162,4 @@ def _end_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(_SECONDS_BETWEEN_LIFE_CHECKS)
     time.sleep(SECONDS_TO_CLOSE)
-    os._exit(1)
+    os.killpg(os.getpid(), signal.SIGKILL)
