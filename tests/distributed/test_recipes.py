@@ -114,6 +114,18 @@ def test_actors_set_the_first_priorities(tiny):
     torch.testing.assert_close(masses.reshape(4, 8), errors, atol=1e-5, rtol=0)
 
 
+def test_actors_get_the_target_network_too(tiny, transport):
+    with parts_of_run() as parts:
+        tiny("apex", "frames=160", "target_every=16", "compile=false")
+    collection = parts.source.collection
+    collection.collect()
+    own, theirs = (
+        each.appraiser.losses[0].target_value_network_params.to_dict()
+        for each in (collection, transport.actors[0]._collection)
+    )
+    torch.testing.assert_close(theirs, own, rtol=0, atol=0)
+
+
 def test_a_stalled_actor_holds_up_nobody_and_the_ratio_holds(tiny, transport):
     transport.stalled = {0}
     with parts_of_run() as parts:
@@ -186,6 +198,14 @@ def test_a_seed_fixes_every_deal_of_hanabi_and_no_game_is_cut_off():
     assert ended == 4
 
 
-def test_actors_make_their_envs_for_training(tiny, transport):
-    tiny("impala", "frames=1", "compile=false")
-    assert all(actor._collection.env.simulator.trains for actor in transport.actors.values())
+def test_actors_follow_a_curriculum_together_and_a_resumed_run_stays_in_its_lesson(tiny, transport):
+    lessons = "env.curriculum.lessons=[{level:1,open:true},{level:2}]"
+    task = ("env.id=skill_probes:Door", lessons, "env.curriculum.episodes=4", "compile=false")
+    transport.stalled = {0}
+    first = tiny("impala", *task, "frames=96")
+    assert first.metrics["lessons_passed"].iloc[-1] == 1
+    transport.stalled = {1}  # The other has never passed a lesson itself.
+    with parts_of_run() as parts:
+        last = tx.train("impala", f"resume={first.dir}", "frames=128").metrics.iloc[-1]
+    assert (parts.source.collection.views["agent", "observation"] == 2).all()
+    assert last[["lessons_passed", "success_rate"]].tolist() == [1, 0]

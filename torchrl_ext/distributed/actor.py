@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import pickle
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -75,6 +76,8 @@ class Rollout(NamedTuple):
     tally: Tally
     transform_state: dict[str, Tensor]
     modes: dict[str, Any]
+    progress: tuple[int, float]
+    """Its lesson, and the success rate if it has just judged a block of episodes."""
 
 
 class Actor:
@@ -82,7 +85,9 @@ class Actor:
 
     _collection: Collection | None = None
 
-    def collect(self, weights: list[NDArray[Any]], frames: int, start: Start | None) -> Rollout:
+    def collect(
+        self, weights: list[NDArray[Any]], frames: int, lesson: int, start: Start | None
+    ) -> Rollout:
         if start:
             self._start(start)
         collection = self._collection
@@ -90,6 +95,9 @@ class Actor:
         for own, new in zip(self._arrays, weights, strict=True):
             own[...] = new
         collection.frames, collection.tally = frames, Tally(collection.policy.groups)
+        if scenarios := collection.env.episodes.scenarios:
+            scenarios.catch_up(lesson)
+            scenarios.success_rate = math.nan
         views = collection.collect()
         return Rollout(
             to_arrays(views),
@@ -97,6 +105,7 @@ class Actor:
             collection.tally,
             collection.transform_state() if self._is_first else {},
             self._compiler.modes,
+            (scenarios.lesson, scenarios.success_rate) if scenarios else (0, math.nan),
         )
 
     def _start(self, start: Start) -> None:

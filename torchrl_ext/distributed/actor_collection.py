@@ -56,6 +56,7 @@ class ActorCollection(Collection):
         self.transport: Transport = (
             RayActors(ray) if self._config["name"] == "ray" else LocalProcesses(self._count)
         )
+        self._scenarios = self.env.episodes.scenarios
         self._tensors: list[Tensor] = []
         self._requests: dict[int, _Request] = {}
         self._launches: Counter[int] = Counter()
@@ -87,7 +88,8 @@ class ActorCollection(Collection):
 
     def _ask(self, index: int, launch: bool = False) -> None:
         start = self._launch(index) if launch else None
-        call = self.transport.collect(index, self._weights, self.frames, start)
+        lesson = self._scenarios.lesson if self._scenarios else 0
+        call = self.transport.collect(index, self._weights, self.frames, lesson, start)
         self._requests[index] = _Request(
             call, self.frames, time.monotonic() + self._config["timeout"]
         )
@@ -150,6 +152,8 @@ class ActorCollection(Collection):
                 self.priorities.numpy()[rows] = rollout.priorities
             self._copy_of_row[rows] = torch.arange(self.copies)[self._rows(index), None]
             self.tally.merge(rollout.tally)
+            if self._scenarios:
+                self._scenarios.catch_up(*rollout.progress)
             self._transform_state = rollout.transform_state or self._transform_state
         if not self.is_ordered:
             self.arrivals = [(index, self._rows(place)) for place, (index, _) in enumerate(arrived)]
