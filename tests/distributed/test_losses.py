@@ -4,14 +4,18 @@ import pytest
 import torch
 from gymnasium import spaces
 from tensordict import TensorDict
+from torchrl.modules import set_recurrent_mode
 from torchrl.objectives import HardUpdate
 from torchrl.objectives.value.functional import vtrace_advantage_estimate
 
 from torchrl_ext.config import compose
+from torchrl_ext.data.buffer import TransitionBuffer
+from torchrl_ext.data.samplers import PrioritizedSampler, UniformSampler
+from torchrl_ext.data.storage import TransitionStorage
 from torchrl_ext.envs import Group
 from torchrl_ext.envs.groups import MASK
 from torchrl_ext.models import Mixer, QActor, StochasticActor, ValueCritic
-from torchrl_ext.objectives import R2D2Loss, VTrace
+from torchrl_ext.objectives import DQNLoss, R2D2Loss, VTrace
 
 LINEAR = compose("impala", "model.hidden=[]").model
 SPACES = spaces.Box(0, 100, (1,)), spaces.Discrete(2)
@@ -109,6 +113,27 @@ def test_r2d2_skips_burn_in_and_the_turns_of_others():
     assert r2d2(view) == {"loss": 26, "td_error": [pytest.approx(5.9)]}
 
 
+@pytest.mark.parametrize("agents", [(), ("a", "b")])
+def test_r2d2s_burn_in_warms_the_memory_and_gets_no_gradient(agents):
+    torch.manual_seed(0)
+    actor = QActor(Group(*SPACES, agents=agents), compose("r2d2").model)
+    loss = R2D2Loss(actor, None, n_step=1, max_share=0, rescale=False, action_space="categorical")
+    loss.make_value_estimator(gamma=0.5)
+    HardUpdate(loss)
+    view = view_of(torch.ones(2, 4), 1.0, 1.0)
+    if agents:
+        view = view.apply(lambda column: torch.stack([column, column], -2))
+    # The second sequence starts its episode, so all of its steps count.
+    view[MASK] = torch.tensor([[False, False, False, True], [True, False, False, True]])
+    observed = view["observation"] = view["observation"].clone().requires_grad_()
+    with set_recurrent_mode(True):
+        result = loss(view)
+        (gradient,) = torch.autograd.grad(result["loss"], observed)
+        observed.detach()[0, 0] = 50
+        assert loss(view)["td_error"][0] != result["td_error"][0]
+    assert gradient.flatten(2).any(-1).tolist() == [[False, False, False, True], [True] * 4]
+
+
 def test_r2d2_rescales_values():
     # h(8) = 3 - 1 + 0.008. The target is h(11 + 0.5 * 8) = 4 - 1 + 0.015.
     result = r2d2(view_of([0.0], [2.008], [11.0]), rescale=True)
@@ -118,6 +143,21 @@ def test_r2d2_rescales_values():
 def test_r2d2_weights_sequences():
     view = view_of([[0.0], [0]], 0.0, [[1.0], [4]]).set("priority_weight", [[1.0], [0.5]])
     assert r2d2(view)["loss"] == pytest.approx((1 + 0.5 * 16) / 1.5)
+
+
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_a_step_of_a_short_episode_counts_like_any_other_in_sequences(prioritized):
+    """Episodes of one step and of seven. Only the lone step has an error, of 1."""
+    torch.manual_seed(0)
+    group, step = Group(*SPACES), torch.arange(8)
+    view = view_of(0.0, 0.0, (step == 0).float()).set("is_init", (step < 2).reshape(1, 8, 1))
+    sampler = PrioritizedSampler(8, alpha=1, beta=1) if prioritized else UniformSampler()
+    buffer = TransitionBuffer(TransitionStorage([group], 8, 1), sampler, 20_000, length=4)
+    buffer.extend(TensorDict({"agent": view}, view.shape), priorities=8.0 - step[None])
+    loss = DQNLoss(outputting(QActor(group, LINEAR), 0), action_space="categorical")
+    loss.make_value_estimator(gamma=0.5)
+    HardUpdate(loss)
+    assert loss(buffer.sample()["agent"])["loss"].item() == pytest.approx(1 / 8, abs=0.01)
 
 
 @pytest.mark.parametrize(("vdn", "loss"), [(False, (4**2 + 5**2) / 2), (True, 5**2)])

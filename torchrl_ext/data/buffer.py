@@ -77,8 +77,10 @@ class TransitionBuffer(ReplayBuffer):
         index, info = self.sampler.sample(self.storage, batch_size or self._batch_size)
         rows = index
         if self._length:
-            rows, mask = as_sequences(self.storage, index, self._length, self._burn_in)
-            info = {key: value.unsqueeze(-1).expand_as(rows) for key, value in info.items()} | mask
+            weights = info.get("priority_weight")
+            rows, info = as_sequences(self.storage, index, self._length, self._burn_in)
+            # Under the name by which TorchRL's losses weight their steps.
+            info["priority_weight"] = info["share"] * (1 if weights is None else weights[:, None])
         return index, rows, info
 
     def _gather_later(self, index: Tensor, rows: Tensor, info: dict[Any, Tensor]) -> TensorDictBase:

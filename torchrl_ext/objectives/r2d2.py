@@ -11,6 +11,7 @@ from torch import Tensor
 from torchrl.modules.functional import signed_hyperbolic, signed_parabolic
 from torchrl.objectives import distance_loss
 
+from torchrl_ext.envs.groups import MASK
 from torchrl_ext.models import Mixer, QActor
 from torchrl_ext.objectives.mixing import MixedDQNLoss, Steps
 
@@ -36,22 +37,22 @@ class R2D2Loss(MixedDQNLoss):
         self.n_step, self.max_share, self.rescale = n_step, max_share, rescale
 
     def forward(self, batch: TensorDictBase) -> dict[str, Tensor]:
-        steps, done = self.steps(batch), batch["next", "done"]
+        done = batch["next", "done"]
+        if MASK in batch:  # The steps before the first that counts only warm the memory up.
+            burns_in = expand_as_right(batch[MASK].cumsum(1) == 0, done)
+            batch = batch.copy().set("burns_in", burns_in)
+        steps = self.steps(batch)
         if self.rescale:
             steps = steps._replace(next_value=signed_parabolic(steps.next_value))
         target = n_step_returns(steps, done.all(-2) if self.mixes else done, self.n_step)
         target = torch.where(steps.mask, signed_hyperbolic(target) if self.rescale else target, 0)
         value = torch.where(steps.mask, steps.value, 0)
-        # `share` undoes a sequence's bias towards long episodes.
-        weights = steps.mask.float()
-        for name in ("priority_weight", "share"):
-            if name in batch:
-                weights = weights * expand_as_right(batch[name], weights)
+        weights = self._maybe_get_priority_weight(batch)
         distance = distance_loss(value, target, self.loss_function)
         errors = (value - target).detach().abs().flatten(1)
         mean = errors.sum(1) / steps.mask.flatten(1).sum(1).clamp_min(1)
         return {
-            "loss": (weights * distance).sum() / weights.sum().clamp_min(1e-8),
+            "loss": self._reduce_loss(distance, mask=steps.mask, weights=weights),
             "td_error": torch.lerp(mean, errors.amax(1), self.max_share),
         }
 
