@@ -65,7 +65,7 @@ class StoredRun:
 def find_runs(dirs: Iterable[Path]) -> list[StoredRun]:
     """Each run under `dirs` once, however many of them or their links lead to it."""
     seen: set[Path] = set()
-    runs = []
+    runs: list[StoredRun] = []
     for top in dirs:
         if not top.is_dir():
             raise UsageError(f"{top} {'is not a folder' if top.exists() else 'does not exist'}.")
