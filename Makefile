@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Python compiles the modules that are used, which are few of those installed.
+unexport PYTHONDONTWRITEBYTECODE
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 TOOLS := tensorboard,mlflow,notebook,offline,ray,redis
 
 .PHONY: train test test-slow test-rlgym lint format

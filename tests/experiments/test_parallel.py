@@ -57,9 +57,8 @@ def test_a_stopped_sweep_saves_its_jobs_starts_no_more_and_goes_on(placed, numbe
     assert [result.frames for result in tx.sweep(*sweep, jobs=1)] == [3200] * 3
 
 
-@pytest.mark.parametrize(
-    "signals", [[signal.SIGUSR2], pytest.param([signal.SIGTERM, signal.SIGUSR2], marks=slow)]
-)
+@slow
+@pytest.mark.parametrize("signals", [[signal.SIGUSR2], [signal.SIGTERM, signal.SIGUSR2]])
 def test_a_preempted_job_saves_is_requeued_and_resumes(signals):
     sweep = (*MOODY, "frames=3200", "epochs=1", "batch_size=32", "hydra/launcher=submitit_local")
     Path("slow").touch()

@@ -30,7 +30,8 @@ def shown(expression):
     return f"import json; print(json.dumps({expression}))"
 
 
-def test_each_notebook_runs_and_learns():
+def test_each_notebook_runs_and_learns(monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # Importing EnvPool sets it.
     in_workers = (
         f"own = [*{SMALL}, 'env.id=thermostat', 'model.id=gated']\n"
         "own += ['env.transforms=[{_target_: __main__.Centred}]']\n"
