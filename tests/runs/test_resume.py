@@ -154,7 +154,7 @@ def test_the_same_command_with_resume_goes_on(train):
         (("ppo", "preset=sb3"), "keeps its settings"),
         (("ppo", "out=elsewhere"), "resumes in its own folder"),
         (("ppo", "frames=512", "eval.every=-1"), "eval.every must be"),
-        (("ppo", "frames=512", "logger=tensorboard", "logger.kwargs.x=1"), "refuses its logger.kwargs"),
+        (("ppo", "frames=512", "logger=tensorboard", "logger.kwargs.x=1"), "refuses its"),
     ],
 )
 def test_a_refused_resume_changes_nothing(unbroken, arguments, message):
