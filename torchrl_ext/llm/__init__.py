@@ -1,0 +1,1 @@
+"""Reinforcement learning for language models. It needs the `llm` extra."""
