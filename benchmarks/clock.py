@@ -32,8 +32,9 @@ class Job:
     seconds: float
     untimed_frames: int = 0
     period: int = 0
+    question: str = "measure"
+    """`measure` the steady speed, `race` to `score` within `seconds`, or `score` a whole run."""
     score: float | None = None
-    """If set, the time to this return is asked for, and `seconds` is its cap."""
     launched: float = 0
 
     @classmethod
@@ -142,5 +143,7 @@ def measure_torch_peer(
     return figures | {"parameters": sum(p.numel() for p in steps())}
 
 
-def hand_back(figures: dict[str, Any]) -> None:
-    Path("figures.json").write_text(json.dumps(figures))
+def answer(**questions: Callable[[Job], dict[str, Any]]) -> None:
+    """Read this process's job, and hand back the figures that it asks for."""
+    job = Job.read()
+    Path("figures.json").write_text(json.dumps(questions[job.question](job)))

@@ -41,6 +41,9 @@ GOALS = [
     Goal(f"crossq {PENDULUM} frames=6000 critic.hidden=[256,256]", -200),
     Goal("dqn env.id=MountainCar-v0 preset=mountain_car", -120),
     Goal("ppo env.id=LunarLander-v3 frames=1000000", 200),
+    # The lower ends of CleanRL's published spreads.
+    Goal("ppo preset=mujoco env.id=Hopper-v5", 2383 - 272),
+    Goal("ppo preset=mujoco env.id=HalfCheetah-v5", 1443 - 46),
     Goal(f"ppo {BLIND_CARTPOLE} model=gru", 475),
     Goal(f"ppo {BLIND_CARTPOLE}", 100, is_ceiling=True),
     Goal(f"dqn {REPEAT_PREVIOUS} model=gru", 0.9),

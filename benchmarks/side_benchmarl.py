@@ -12,7 +12,7 @@ from benchmarl.environments import PettingZooClass, VmasClass
 from benchmarl.experiment import Experiment, ExperimentConfig
 from benchmarl.models import MlpConfig
 from cases import is_off_policy
-from clock import Job, hand_back, measure_torch_peer
+from clock import Job, answer, measure_torch_peer
 from torch import nn
 from torchrl.collectors import Collector
 from torchrl.envs import PettingZooWrapper
@@ -139,4 +139,4 @@ def measure(job: Job, parallel: bool) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    hand_back(measure(Job.read(), parallel=False))
+    answer(measure=lambda job: measure(job, parallel=False))

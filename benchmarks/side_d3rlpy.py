@@ -6,7 +6,7 @@ from typing import Any
 
 import d3rlpy
 import numpy as np
-from clock import Job, hand_back, measure_torch_peer
+from clock import Job, answer, measure_torch_peer
 from random_data import FILE
 
 
@@ -52,4 +52,4 @@ def measure(job: Job) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    hand_back(measure(Job.read()))
+    answer(measure=measure)

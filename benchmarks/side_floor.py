@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from clock import Clock, Job, hand_back, instances_of
+from clock import Clock, Job, answer, instances_of
 from side_ours import DRAW
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -82,4 +82,4 @@ def measure(job: Job) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    hand_back(measure(Job.read()))
+    answer(measure=measure)

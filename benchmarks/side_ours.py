@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from cases import is_offline
-from clock import Clock, Job, hand_back, instances_of
+from clock import Clock, Job, answer, instances_of
 from stopwatch import time_to_score
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
@@ -50,6 +50,9 @@ def race(job: Job) -> dict[str, Any]:
     return time_to_score(job, lambda: tx.train(job.recipe, *job.overrides), COLLECT, ended_returns)
 
 
+def score(job: Job) -> dict[str, Any]:
+    return {"eval_return": tx.train(job.recipe, *job.overrides).eval_return}
+
+
 if __name__ == "__main__":
-    job = Job.read()
-    hand_back(measure(job) if job.score is None else race(job))
+    answer(measure=measure, race=race, score=score)

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import sbx
-from clock import Clock, Job, hand_back
+from clock import Clock, Job, answer
 from flax.training.train_state import TrainState
 from sb3_settings import CLASSES, make_model
 
@@ -30,4 +30,4 @@ def measure(job: Job) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    hand_back(measure(Job.read()))
+    answer(measure=measure)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from cases import is_offline
-from clock import Job, hand_back, measure_torch_peer
+from clock import Job, answer, measure_torch_peer
 from stopwatch import time_to_score
 from torchrl.collectors import Collector
 from torchrl_offline import offline_config, serve_local_data
@@ -235,5 +235,4 @@ def race(job: Job) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    job = Job.read()
-    hand_back(measure(job) if job.score is None else race(job))
+    answer(measure=measure, race=race)

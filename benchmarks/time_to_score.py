@@ -34,7 +34,9 @@ SETTINGS = {
 def run(side: str, seed: int, args: argparse.Namespace) -> dict[str, Any]:
     overrides = [*SETTINGS[side], f"seed={seed}", "device=cpu", *args.set * (side == "ours")]
     with exit_on_mistake():
-        job = dataclasses.replace(make_job("mappo", overrides, args.cap), score=args.score)
+        job = dataclasses.replace(
+            make_job("mappo", overrides, args.cap), question="race", score=args.score
+        )
     with tempfile.TemporaryDirectory() as cache:
         # Inductor keeps its precompiled headers in the temporary folder, wherever its cache is.
         cold = dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), cache)
