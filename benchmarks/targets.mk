@@ -16,19 +16,19 @@ scores: .venv/.installed-dev
 
 .venv-peers/.installed: benchmarks/peers.txt constraints.txt
 	test -x .venv-peers/bin/python || $(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install --quiet --constraint constraints.txt --requirement $<
+	.venv-peers/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --requirement $<
 	touch $@
 
 # BenchMARL needs an older TorchRL. It also asks for torchvision and av, but only for videos.
 .venv-benchmarl/.installed: benchmarks/benchmarl.txt
 	test -x .venv-benchmarl/bin/python || $(PYTHON) -m venv .venv-benchmarl
-	.venv-benchmarl/bin/python -m pip install --quiet --requirement $<
+	.venv-benchmarl/bin/python -m pip install --quiet --no-compile --requirement $<
 	.venv-benchmarl/bin/python -m pip install --quiet --no-deps benchmarl==1.5.2
 	touch $@
 
 .venv-d3rlpy/.installed: benchmarks/d3rlpy.txt
 	test -x .venv-d3rlpy/bin/python || $(PYTHON) -m venv .venv-d3rlpy
-	.venv-d3rlpy/bin/python -m pip install --quiet --requirement $<
+	.venv-d3rlpy/bin/python -m pip install --quiet --no-compile --requirement $<
 	touch $@
 
 # Actors and learners: ARGS is rllib, scaling or intake.
@@ -37,5 +37,5 @@ benchmark-actors: .venv/.installed-dev .venv-rllib/.installed
 
 .venv-rllib/.installed: benchmarks/rllib.txt
 	test -x .venv-rllib/bin/python || $(PYTHON) -m venv .venv-rllib
-	.venv-rllib/bin/python -m pip install --quiet --requirement $<
+	.venv-rllib/bin/python -m pip install --quiet --no-compile --requirement $<
 	touch $@
