@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from torchrl_ext.errors import NonFiniteError, UsageError
-from torchrl_ext.registry import register_env, register_model
+from torchrl_ext.registry import register_env, register_model, register_task
 
 if TYPE_CHECKING:
     from torchrl_ext.datasets import load_dataset
@@ -35,6 +35,7 @@ __all__ = [
     "record",
     "register_env",
     "register_model",
+    "register_task",
     "report",
     "sweep",
     "train",

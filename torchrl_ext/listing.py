@@ -11,7 +11,7 @@ from typing import Any
 from torchrl_ext import registry
 from torchrl_ext.errors import UsageError
 
-_GROUPS = ("preset", "env", "model", "collector", "buffer", "logger")
+_GROUPS = ("preset", "env", "task", "model", "collector", "buffer", "logger")
 
 
 def describe(suite: str | None, config_dir: str | None, imports: Iterable[str]) -> str:
@@ -23,10 +23,12 @@ def describe(suite: str | None, config_dir: str | None, imports: Iterable[str]) 
     folders = [resources.files("torchrl_ext.configs"), *([Path(config_dir)] if config_dir else [])]
     recipes = _configs(folders)
     del recipes["base"]
-    lines = ["Recipes:", *(f"  {name:<14}{summary}" for name, summary in recipes.items()), ""]
+    width = max(map(len, recipes)) + 2
+    lines = ["Recipes:", *(f"  {name:<{width}}{summary}" for name, summary in recipes.items()), ""]
     choices = {f"{group}=": list(_configs(f / group for f in folders)) for group in _GROUPS}
     choices["model.id="] = [*registry.models.names(), "module:Class"]
     choices["env.id="] = [*registry.envs.names(), "module:factory", "an id from `list SUITE`"]
+    choices["task.id="] = [*registry.tasks.names(), "module:factory"]
     for key, names in choices.items():
         lines += textwrap.wrap(f"{key:<16}{', '.join(names)}", 100, subsequent_indent=" " * 16)
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Names for envs and models: by decorator, by import path or by entry point."""
+"""Names for envs, models and tasks: by decorator, by import path or by entry point."""
 
 from __future__ import annotations
 
@@ -51,8 +51,8 @@ class Registry:
     def _paths(self) -> dict[str, str]:
         installed = entry_points(group=f"torchrl_ext.{self.kind}s")
         paths = {entry.name: entry.value for entry in installed}
-        # A built-in env is an example, whose name a user's package may take.
-        return {**self._built_in, **paths} if self.kind == "env" else {**paths, **self._built_in}
+        # A built-in env or task is an example, whose name a user's package may take.
+        return {**paths, **self._built_in} if self.kind == "model" else {**self._built_in, **paths}
 
 
 envs = Registry("env", {"reactor": "torchrl_ext.envs.reactor:Reactor"})
@@ -65,6 +65,14 @@ models = Registry(
         "deepsets": "torchrl_ext.models.team_models:DeepSets",
         "attention": "torchrl_ext.models.team_models:Attention",
         "gnn": "torchrl_ext.models.team_models:GraphNetwork",
+    },
+)
+tasks = Registry(
+    "task",
+    {
+        "arithmetic": "torchrl_ext.llm.tasks.generated:arithmetic",
+        "format": "torchrl_ext.llm.tasks.generated:follow_format",
+        "hints": "torchrl_ext.llm.tasks.generated:hints",
     },
 )
 SUITES = (
@@ -80,6 +88,7 @@ SUITES = (
 )
 register_env = envs.register
 register_model = models.register
+register_task = tasks.register
 
 
 def import_module(name: str) -> ModuleType:
