@@ -7,9 +7,10 @@ import functools
 import hashlib
 import itertools
 import math
+import operator
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -135,7 +136,7 @@ def _on_pool(grid: _Grid, jobs: int | None, ray: bool) -> dict[Path, float]:
 def _on_launcher(grid: _Grid, launcher: str) -> dict[Path, float]:
     app = Hydra(grid.target.name, Loader(grid.target.config_dir).hydra)
     with contextlib.ExitStack() as cleanup:
-        execute: Execute = _here
+        execute: Execute = operator.call
         if launcher == "joblib":
             permit = cleanup.enter_context(supervised())
             threads = threads_for_each(effective_n_jobs(grid.hydra.hydra.launcher.n_jobs))
@@ -151,15 +152,11 @@ def _on_launcher(grid: _Grid, launcher: str) -> dict[Path, float]:
     return {grid.job(each.overrides).folder: each.return_value for each in ended}
 
 
-def _here(call: Callable[[], Any]) -> Any:
-    return call()
-
-
 def _task(grid: _Grid, execute: Execute, _: DictConfig) -> float:
     try:
         return _attempt(grid.job(HydraConfig.get().overrides.task), execute)
     except Interrupted:
-        if execute is _here:
+        if execute is operator.call:
             raise
         return math.nan  # An error would make joblib kill the jobs that are still saving.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -52,7 +53,7 @@ def side_by_side(
     if jobs is not None and jobs < 1:
         raise UsageError(f"jobs must be at least 1, not {jobs}.")
     if ray is None and jobs == 1:
-        work(lambda call: call())
+        work(operator.call)
         return
     with contextlib.ExitStack() as cleanup:
         workers: list[Any]
