@@ -2,13 +2,15 @@
 
 import numpy as np
 
-_SMALL = ("model.hidden=[16]", "batch_size=32", "optim.lr=1e-2", "gamma=0.5", "env.num_envs=2")
+_SMALL = ("model.hidden=[16]", "batch_size=32", "optim.lr=1e-2", "env.num_envs=2")
+_VALUES = (*_SMALL, "gamma=0.5")
 _TRANSFORMER = (*_SMALL, "actor.width=8", "actor.layers=1", "model.sequence_length=2")
 TINY_OFFLINE = {
-    **dict.fromkeys(("bc", "iql", "discrete_iql"), _SMALL),
-    "discrete_cql": (*_SMALL, "loss.min_q_weight=1"),
-    "td3_bc": (*_SMALL, "loss.alpha=1.5"),
-    "cql": (*_SMALL, "loss.num_random=2", "loss.alpha_init=0.1"),
+    "bc": _SMALL,
+    **dict.fromkeys(("iql", "discrete_iql"), _VALUES),
+    "discrete_cql": (*_VALUES, "loss.min_q_weight=1"),
+    "td3_bc": (*_VALUES, "loss.alpha=1.5"),
+    "cql": (*_VALUES, "loss.num_random=2", "loss.alpha_init=0.1"),
     **dict.fromkeys(("decision_transformer", "online_dt"), _TRANSFORMER),
 }
 CONTINUOUS = ("td3_bc", "iql", "cql", "online_dt")

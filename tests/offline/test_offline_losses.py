@@ -26,7 +26,8 @@ LOG_NORMAL = -math.log(2 * math.pi) / 2
 
 
 def learner_of(recipe, actions, *overrides):
-    cfg = compose(recipe, "gamma=0.9", "optim.lr=0", "model.hidden=[4]", *overrides)
+    cfg = compose(recipe, "optim.lr=0", "model.hidden=[4]", *overrides)
+    cfg.gamma = 0.9
     build = getattr(importlib.import_module(cfg.script), recipe)
     return build(Group(Box(-1, 1, (1,)), actions), cfg)
 
