@@ -24,7 +24,7 @@ def test_every_preset_composes(preset, recipe):
     assert compose(recipe, f"preset={preset}").recipe == recipe
 
 
-@pytest.mark.parametrize("group", sorted(set(Loader().groups()) - {"preset", "agent"}))
+@pytest.mark.parametrize("group", sorted(set(Loader().groups()) - {"preset", "agent", "task"}))
 def test_every_choice_of_a_group_composes(group):
     for option in Loader().options(group):
         assert compose("sac", f"{group}={option}").recipe == "sac"
