@@ -14,7 +14,7 @@ from torchrl_ext.config.groups import for_group
 from torchrl_ext.config.keys import flatten, is_within, settings
 from torchrl_ext.config.loader import ConfigDirs, Loader, explained, recipe_names
 from torchrl_ext.config.resume import resumed
-from torchrl_ext.config.rules import check_values
+from torchrl_ext.config.rules import UNREAD, check_values
 from torchrl_ext.errors import UsageError, unknown
 
 _SHIPPED_SCRIPTS = "torchrl_ext.sota."
@@ -65,6 +65,8 @@ def compose(
         implied = [key for key, value in flatten(plain).items() if defaults.get(key) != value]
         cfg = resumed(cfg, [override.key_or_group for override in parsed], implied)
     _check(cfg, original, loader)
+    if _is_shipped(cfg.script) and not cfg.resume:
+        _refuse_unread(cfg, original)
     for name in cfg.groups:
         try:
             _check(for_group(cfg, name), original, loader)
@@ -101,6 +103,14 @@ def _check(cfg: DictConfig, original: str, loader: Loader) -> None:
         raise UsageError(f"{unset[0]} has no value. Give it one, as in {unset[0]}=...")
     _refuse_dotted(OmegaConf.to_container(cfg), known)
     check_values(cfg, set(known))
+
+
+def _refuse_unread(cfg: DictConfig, original: str) -> None:
+    if unread := UNREAD.get(original):
+        defaults = settings(Loader().load(original))
+        for key, value in settings(cfg).items():
+            if any(is_within(key, each) for each in unread) and value != defaults[key]:
+                raise UsageError(f"{original} makes no use of {key}. Leave it out.")
 
 
 def _refuse_dotted(section: Any, known: Collection[str], prefix: str = "") -> None:

@@ -1,4 +1,8 @@
-"""The values that each config key can take."""
+"""What each area of the config allows.
+
+An area's `RULES` are the values that its keys can take. It may also list the keys that are
+`CHANGEABLE` in a resumed run, and by script, the shared keys that stay `UNREAD`.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +18,15 @@ from torchrl_ext.config.rules import (
     skills,
 )
 from torchrl_ext.config.rules.kinds import SHARE
+from torchrl_ext.config.rules.offline import left_open
 from torchrl_ext.errors import UsageError, unknown
+
+__all__ = ["CHANGEABLE", "RULES", "UNREAD", "check_values", "left_open"]
 
 _AREAS = (common, online, distributed, offline, model_based, bandit, skills)
 RULES = {key: rule for area in _AREAS for key, rule in area.RULES.items()}
+CHANGEABLE = [key for area in _AREAS for key in getattr(area, "CHANGEABLE", ())]
+UNREAD = {name: keys for area in _AREAS for name, keys in getattr(area, "UNREAD", {}).items()}
 
 
 def check_values(cfg: DictConfig, keys: set[str]) -> None:

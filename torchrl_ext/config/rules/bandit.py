@@ -10,6 +10,8 @@ from torchrl_ext.config.rules.kinds import (
     scheduled,
 )
 
+UNREAD = {"bandit": ("gamma", "buffer.n_step")}
+
 RULES: dict[str, Rule] = {
     "strategy": one_of("epsilon_greedy", "linucb"),
     "linucb.alpha": NOT_NEGATIVE,

@@ -20,6 +20,11 @@ from torchrl_ext.config.rules.kinds import (
     scheduled,
 )
 
+CHANGEABLE = (
+    *("frames", "device", "compile", "threads", "progress", "imports", "log_every", "logger"),
+    *("checkpoint", "eval.every", "eval.episodes", "eval.max_steps"),
+)
+
 RULES: dict[str, Rule] = {
     "script": TEXT,
     "seed": count(0),

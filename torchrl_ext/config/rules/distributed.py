@@ -19,6 +19,8 @@ def _is_address(value: object) -> bool:
     return value in (None, "auto") or (match is not None and int(match[1]) < 2**16)
 
 
+CHANGEABLE = ("collector.timeout", "ray")
+
 RULES: dict[str, Rule] = {
     "collector.name": one_of("fast", "direct", "process", "actors", "ray"),
     "collector.workers": count(1),

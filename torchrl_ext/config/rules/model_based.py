@@ -11,6 +11,8 @@ from torchrl_ext.config.rules.kinds import (
     scheduled,
 )
 
+UNREAD = {"dreamer": ("buffer.keep_memory",)}
+
 RULES: dict[str, Rule] = {
     "buffer.keep_memory": FLAG,
     "model.blocks": count(0),

@@ -1,5 +1,7 @@
 """The keys of the offline and imitation recipes."""
 
+from omegaconf import DictConfig, OmegaConf
+
 from torchrl_ext.config.rules.kinds import (
     FLAG,
     NOT_NEGATIVE,
@@ -28,6 +30,16 @@ FROM_DATASET: dict[str, object] = {
     "env.max_steps": None,
     "env.scenario": {},
     "eval.reference_returns": "auto",
+}
+
+# `dataset.id` is for a file that has moved: the run checks its contents.
+CHANGEABLE = ("dataset.id", "dataset.memory_map", "online.after")
+
+_FOR_COLLECTING = ("collector", "self_play", "env.curriculum")
+UNREAD = {
+    **dict.fromkeys(("bc", "decision_transformer", "online_dt"), ("gamma", *_FOR_COLLECTING)),
+    **dict.fromkeys(("iql", "discrete_iql", "cql", "discrete_cql"), ("self_play",)),
+    "td3_bc": _FOR_COLLECTING,
 }
 
 RULES: dict[str, Rule] = {
@@ -61,3 +73,9 @@ RULES: dict[str, Rule] = {
     "actor.layers": count(1),
     "actor.heads": count(1),
 }
+
+
+def left_open(cfg: DictConfig) -> set[str]:
+    """The keys whose saved values a run of `cfg` finds for itself."""
+    defaults = FROM_DATASET.items() if "dataset" in cfg else ()
+    return {key for key, value in defaults if OmegaConf.select(cfg, key) == value}

@@ -36,6 +36,8 @@ SCENARIO = Rule(
 )
 _ENDING = one_of("reported", "terminated", "truncated")
 
+CHANGEABLE = ("agent", "jobs", "on_ray")
+
 RULES: dict[str, Rule] = {
     "env.scenario": SCENARIO,
     "env.curriculum.lessons": list_of(SCENARIO),
