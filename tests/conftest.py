@@ -7,6 +7,8 @@ os.environ.update(
     WANDB_SILENT="true",
     WEAVE_DISABLED="true",
     MLFLOW_DISABLE_TELEMETRY="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
     DO_NOT_TRACK="true",
     OMP_NUM_THREADS="1",
     PYTHONPATH=os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")]),  # noqa: PTH120

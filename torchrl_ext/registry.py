@@ -73,6 +73,7 @@ tasks = Registry(
         "arithmetic": "torchrl_ext.llm.tasks.generated:arithmetic",
         "format": "torchrl_ext.llm.tasks.generated:follow_format",
         "hints": "torchrl_ext.llm.tasks.generated:hints",
+        "qa": "torchrl_ext.llm.tasks.questions:qa",
     },
 )
 SUITES = (

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from torchrl_ext.errors import UsageError
-from torchrl_ext.llm.groups import ScoredGroup
+from torchrl_ext.llm.groups import UNTRAINED, ScoredGroup
 from torchrl_ext.llm.tasks import Message, Problem, Task
+from torchrl_ext.llm.traces import Traces
 
-# What Atropos puts in `masks` and in `inference_logprobs` for a token that the model was given.
-_GIVEN, _NO_LOGPROB = -100, 1.0
+_NO_LOGPROB = 1.0  # Atropos's filler for a token that the model was given
+_NO_TRACES = Traces()
 _PLACEHOLDER = "torchrl-ext-reply"
 _PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}{% for m in messages %}{{ m.role | capitalize }}:"
@@ -48,13 +50,13 @@ class _Chat:
     def __init__(self, problem: Problem, prompt: list[int], tokenizer: Any) -> None:
         self.problem, self.messages, self._tokenizer = problem, problem.messages, tokenizer
         self.replies: list[str] = []
-        self.tokens, self.mask = list(prompt), [_GIVEN] * len(prompt)
+        self.tokens, self.mask = list(prompt), [UNTRAINED] * len(prompt)
         self.logprobs: list[float] | None = [_NO_LOGPROB] * len(prompt)
 
     def add_reply(self, completion: Completion) -> None:
         self._append(completion.tokens, completion.tokens, completion.logprobs)
         self.replies.append(self._tokenizer.decode(completion.tokens, skip_special_tokens=True))
-        self.messages.append({"role": "assistant", "content": self.replies[-1]})
+        self.messages = [*self.messages, {"role": "assistant", "content": self.replies[-1]}]
 
     def add_response(self, text: str) -> None:
         """Append what the chat template puts between the last reply and the next."""
@@ -68,8 +70,8 @@ class _Chat:
         between = self._tokenizer.encode(parts[-1], add_special_tokens=False)
         if between[:1] == self.tokens[-1:] and between[0] in self._tokenizer.added_tokens_decoder:
             del between[0]  # The model has ended its turn itself.
-        self._append(between, [_GIVEN] * len(between), [_NO_LOGPROB] * len(between))
-        self.messages.append(response)
+        self._append(between, [UNTRAINED] * len(between), [_NO_LOGPROB] * len(between))
+        self.messages = [*self.messages, response]
 
     def _append(self, tokens: list[int], mask: list[int], logprobs: list[float] | None) -> None:
         self.tokens, self.mask = self.tokens + tokens, self.mask + mask
@@ -89,6 +91,7 @@ def play(
     group_size: int,
     *,
     greedy: bool = False,
+    traces: Traces = _NO_TRACES,
 ) -> list[ScoredGroup]:
     """A group of `group_size` chats for each problem. Each turn is one call of the generator."""
     tokenizer, version = generator.tokenizer, generator.version
@@ -97,25 +100,33 @@ def play(
         [_Chat(problem, prompt, tokenizer) for _ in range(group_size)]
         for problem, prompt in zip(problems, prompts, strict=True)
     ]
-    going_on, each = [chat for group in groups for chat in group], group_size
-    while going_on:
-        completions = [c for group in generator.generate(prompts, each, greedy) for c in group]
-        chats, going_on = going_on, []
-        for chat, completion in zip(chats, completions, strict=True):
-            chat.add_reply(completion)
-            if (response := task.respond(chat.problem, *chat.replies)) is not None:
-                chat.add_response(response)
-                going_on.append(chat)
-        prompts, each = [chat.tokens for chat in going_on], 1
-    return [_scored(task, group, version) for group in groups]
+    with traces.call("round", policy_version=version, group_size=group_size, greedy=greedy):
+        chats, each = [chat for group in groups for chat in group], group_size
+        while chats:
+            with traces.call("generate", chats=[c.messages for c in chats[::each]], n=each) as out:
+                sampled = generator.generate([chat.tokens for chat in chats[::each]], each, greedy)
+                for chat, completion in zip(chats, itertools.chain(*sampled), strict=True):
+                    chat.add_reply(completion)
+                out["replies"] = [chat.replies[-1] for chat in chats]
+            chats, each = [chat for chat in chats if _goes_on(task, chat)], 1
+        return [_scored(task, group, version, traces) for group in groups]
 
 
-def _scored(task: Task, chats: Sequence[_Chat], version: int | None) -> ScoredGroup:
+def _goes_on(task: Task, chat: _Chat) -> bool:
+    if (response := task.respond(chat.problem, *chat.replies)) is not None:
+        chat.add_response(response)
+    return response is not None
+
+
+def _scored(task: Task, chats: Sequence[_Chat], version: int | None, traces: Traces) -> ScoredGroup:
+    with traces.call("group", prompt=chats[0].problem.messages) as out:
+        scores = [task.score(chat.problem, *chat.replies) for chat in chats]
+        out |= {"scores": scores, "chats": [chat.messages for chat in chats]}
     logprobs = [chat.logprobs for chat in chats if chat.logprobs is not None]
     return ScoredGroup(
         tokens=[chat.tokens for chat in chats],
         masks=[chat.mask for chat in chats],
-        scores=[task.score(chat.problem, *chat.replies) for chat in chats],
+        scores=scores,
         inference_logprobs=logprobs if len(logprobs) == len(chats) else None,
         messages=[chat.messages for chat in chats],
         policy_version=version,

@@ -39,7 +39,13 @@ def setting_of(config: Mapping[str, Any]) -> str:
     """A name that the seeds of one setting share."""
     own = sorted((key, str(value)) for key, value in essentials(config).items() if key != "seed")
     digest = hashlib.sha256(repr(own).encode()).hexdigest()[:6]
-    return f"{config['recipe']}-{config['env']['id']}"[:100] + f"-{digest}"
+    subject = config["task"] if "task" in config else config["env"]
+    return f"{config['recipe']}-{subject['id']}"[:100] + f"-{digest}"
+
+
+def group_of(config: Mapping[str, Any]) -> str:
+    """The run's group in W&B."""
+    return str(config["logger"]["kwargs"].get("group") or setting_of(config))
 
 
 def _shared(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,6 +54,7 @@ def _shared(config: Mapping[str, Any]) -> dict[str, Any]:
     return dict(config) | {
         section: {key: value for key, value in config[section].items() if key != hidden}
         for section, hidden in private.items()
+        if section in config
     }
 
 

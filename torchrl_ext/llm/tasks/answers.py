@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from decimal import Decimal
 from fractions import Fraction
 
 # A hyphen after a word or a number is no sign: 7-3, F-16.
@@ -26,7 +27,7 @@ def final_number(reply: str) -> Fraction | None:
 
 def same_answer(reply: str, answer: object) -> bool:
     """Numbers are compared by value. Text must be the whole answer, in any letter case."""
-    expected = _stated(str(answer))
+    expected = _stated(f"{Decimal(str(answer)):f}" if isinstance(answer, float) else str(answer))
     if (number := _as_number(expected)) is not None:
         return final_number(reply) == number
     return _plain(_stated(reply)) == _plain(expected)

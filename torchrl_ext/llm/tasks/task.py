@@ -145,7 +145,7 @@ def _checked(problem: Any) -> Problem:
     match problem:
         case (str() as text, answer):
             return Problem(text, answer)
-        case ([_, *_] as chat, answer) if all(map(_is_message, chat)):
+        case (chat, answer) if is_chat(chat):
             return Problem(chat, answer)
     raise UsageError(
         "A task's problem is Problem(prompt, answer), where the prompt is text or a list of "
@@ -153,10 +153,12 @@ def _checked(problem: Any) -> Problem:
     )
 
 
-def _is_message(value: Any) -> bool:
-    return isinstance(value, Mapping) and all(
-        isinstance(value.get(key), str) for key in ("role", "content")
-    )
+def is_chat(value: Any) -> bool:
+    def is_message(message: Any) -> bool:
+        keys = ("role", "content")
+        return isinstance(message, Mapping) and all(isinstance(message.get(k), str) for k in keys)
+
+    return isinstance(value, list | tuple) and bool(value) and all(map(is_message, value))
 
 
 def _digest(problem: Problem) -> int:

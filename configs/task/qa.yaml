@@ -1,0 +1,2 @@
+id: qa
+kwargs: {}
