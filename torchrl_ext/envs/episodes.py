@@ -9,6 +9,7 @@ import numpy as np
 from torchrl_ext.envs.scenarios import Scenarios
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays
+from torchrl_ext.envs.watchdog import env_call
 from torchrl_ext.errors import UsageError
 
 DONE, TERMINATED, TRUNCATED = ("done",), ("terminated",), ("truncated",)
@@ -44,9 +45,10 @@ class Episodes:
         """What all copies show once `copies` (by default, all) have started new episodes."""
         if copies is None or not self.now:
             copies = np.arange(self.simulator.copies)
-        if self.scenarios and any(values := self.scenarios.begin(copies)):
-            self.simulator.set_scenario(copies, values)
-        fresh = self.simulator.reset(copies)
+        with env_call:
+            if self.scenarios and any(values := self.scenarios.begin(copies)):
+                self.simulator.set_scenario(copies, values)
+            fresh = self.simulator.reset(copies)
         for key, total in self._returns.items():
             total[copies] = 0
             fresh[key] = total[copies].astype(np.float32)
@@ -65,7 +67,8 @@ class Episodes:
         return fresh
 
     def step(self, actions: Arrays) -> Arrays:
-        after = self.simulator.step(actions)
+        with env_call:
+            after = self.simulator.step(actions)
         length = after[LENGTH] = self.now[LENGTH] + 1
         if self.max_steps:
             after[TRUNCATED] = after[TRUNCATED] | (length >= self.max_steps)
@@ -100,14 +103,16 @@ class Episodes:
         return after, self.reset(finished) if len(finished) else after
 
     def state_dict(self) -> dict[str, Any] | None:
-        state = self.simulator.state_dict()
+        with env_call:
+            state = self.simulator.state_dict()
         if state is None:
             return None
         drawn = {"scenarios": self.scenarios.state_dict()} if self.scenarios else {}
         return {"simulator": state, "now": self.now, "returns": self._returns, **drawn}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.simulator.load_state_dict(state["simulator"])
+        with env_call:
+            self.simulator.load_state_dict(state["simulator"])
         self.now = state["now"]
         self._returns = {key: total.copy() for key, total in state["returns"].items()}
         if self.scenarios:
