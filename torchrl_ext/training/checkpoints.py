@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import torch
 
@@ -36,9 +37,9 @@ def write(path: Path, content: Mapping[Any, Any]) -> None:
 
 def read(path: Path) -> dict[Any, Any]:
     """Only tensors and built-in containers come out, so no code from the file runs."""
-    _verify(path)
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
+        with _verified(path) as file:
+            saved = torch.load(file, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError):
         raise DamagedFileError(
             f"{path} holds more than plain data, so it was not opened."
@@ -53,16 +54,22 @@ def read(path: Path) -> dict[Any, Any]:
     return unpack(saved["content"])
 
 
-def _verify(path: Path) -> None:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            intact = archive.testzip() is None  # `torch.load` does not check the checksums.
-    except PermissionError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except Exception:  # Which error comes depends on the byte that changed.
-        intact = False
-    if not intact:
-        raise DamagedFileError(f"{path} is missing or damaged.")
+@contextlib.contextmanager
+def _verified(path: Path) -> Iterator[IO[bytes]]:
+    """Opened once, since a run that is still training may delete it at any moment."""
+    with contextlib.ExitStack() as cleanup:
+        try:
+            file = cleanup.enter_context(path.open("rb"))
+            with zipfile.ZipFile(file) as archive:
+                intact = archive.testzip() is None  # `torch.load` does not check the checksums.
+        except PermissionError as error:
+            raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+        except Exception:  # Which error comes depends on the byte that changed.
+            intact = False
+        if not intact:
+            raise DamagedFileError(f"{path} is missing or damaged.")
+        file.seek(0)
+        yield file
 
 
 class Checkpoints:
@@ -88,7 +95,7 @@ class Checkpoints:
         path = self.dir / f"{frames}.pt"
         write(path, {**state, "segments": segments})
         self._segments = self._needs[path] = segments
-        self._prune()
+        self.prune()
 
     def latest(self, rings: Mapping[str, Ring] | None = None) -> dict[str, Any] | None:
         """The newest state that is whole, or None before the first. Refills `rings` from it."""
@@ -98,6 +105,8 @@ class Checkpoints:
                 state = read(path)
                 self._refill(rings or {}, state["segments"])
             except DamagedFileError as error:
+                if self.paths() != paths:  # A run that is still training has moved on.
+                    return self.latest(rings)
                 if path == paths[-1]:
                     raise DamagedFileError(f"{error} No earlier checkpoint is left.") from None
                 notify(f"{error} Using the checkpoint before it.")
@@ -108,6 +117,23 @@ class Checkpoints:
                 self._segments = self._needs[path] = state["segments"]
             return state
         return None
+
+    def must_fall_back(self) -> bool:
+        """Whether the newest state is damaged, and there is one before it."""
+        try:
+            if len(paths := self.paths()) > 1:
+                with _verified(paths[0]):
+                    pass
+        except DamagedFileError:
+            return True
+        return False
+
+    def best_score(self) -> dict[str, float] | None:
+        try:
+            return read(self.best)["best"] if self.best.exists() else None
+        except DamagedFileError as error:
+            notify(f"{error} The next evaluation's agent takes its place.")
+            return None
 
     def _refill(self, rings: Mapping[str, Ring], segments: Segments) -> None:
         for name, ring in rings.items():
@@ -132,7 +158,7 @@ class Checkpoints:
     def _files(self, segments: Segments) -> Iterator[Path]:
         return (self._file(name, *span) for name, spans in segments.items() for span in spans)
 
-    def _prune(self) -> None:
+    def prune(self) -> None:
         paths = self.paths()
         for path in paths[self._keep :]:
             path.unlink()

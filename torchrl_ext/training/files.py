@@ -35,7 +35,8 @@ def replacing(path: Path) -> Iterator[IO[Any]]:
             partial.replace(path)
             _sync_folder(path.parent)
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # It must not hide why the write failed.
+            partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

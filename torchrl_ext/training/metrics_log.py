@@ -8,15 +8,22 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from torchrl_ext.errors import UsageError
 from torchrl_ext.training.files import naming_failures, write_text
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:
     if not path.exists():
         return []
-    text = path.read_text(encoding="utf-8")
-    # A killed run may have left half a line.
-    return list(csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1])))
+    # A power cut may have left zeros, and a kill half a line, after the last checkpoint's rows.
+    text = path.read_text(encoding="utf-8-sig", errors="replace").partition("\0")[0]
+    rows = list(csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1])))
+    if not all(None not in row and row.get("frames", "").isdecimal() for row in rows):
+        raise UsageError(
+            f"{path} is not as the run wrote it: commas, a header, and a frame count in each row. "
+            "Mend it, or move it away to go on without its rows."
+        )
+    return rows
 
 
 class MetricsLog:
