@@ -1,24 +1,11 @@
-# The keys that mean the same in every recipe. docs/configuration.md explains them.
+# With shared/run.yaml, the keys of every recipe that has an env. docs/configuration.md explains them.
 defaults:
+  - shared/run
   - _self_
   - collector: fast
-  - logger: local
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
 
-script: null
-seed: 0
-frames: 100_000
 gamma: 0.99
-device: auto
-compile: auto
-threads: auto
-imports: []
-out: null
-resume: null
 start_from: null
-progress: true
-log_every: auto
 
 env:
   suite: gym
@@ -71,42 +58,8 @@ collector:
   sync: true
   timeout: 300
 
-ray:
-  address: null
-  runtime_env: {}
-  actor_options: {}
-
-logger:
-  name: local
-  project: torchrl-ext
-  video: true
-  kwargs: {}
-
-optim:
-  name: adam
-  lr: 3e-4
-  betas: [0.9, 0.999]
-  eps: 1e-8
-  weight_decay: 0.0
-  max_grad_norm: null
-
 normalize:
   observations: false
 
 eval:
-  every: auto
-  episodes: 10
   max_steps: null
-  metric: eval_return
-
-checkpoint:
-  every: auto
-  keep: 2
-
-# A run writes its own folder, so Hydra writes none.
-hydra:
-  output_subdir: null
-  run:
-    dir: .
-  sweep:
-    subdir: .

@@ -19,7 +19,7 @@ LAYERS = [
     {"deploy"},
     {"planning", "recipes", "listing"},
     {"experiments"},
-    {"skills"},
+    {"skills", "llm"},
     {"reports"},
     {"launch"},
     {"commands"},

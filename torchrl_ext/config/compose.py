@@ -19,7 +19,7 @@ from torchrl_ext.errors import UsageError, unknown
 
 _SHIPPED_SCRIPTS = "torchrl_ext.sota."
 # No script reads these sections, so a user's own script cannot add keys to them.
-_CLOSED_SECTIONS = ("env", "eval", "checkpoint", "collector", "logger", "self_play")
+_CLOSED_SECTIONS = ("env", "eval", "checkpoint", "collector", "logger", "self_play", "task", "hub")
 
 
 def compose(
@@ -67,7 +67,7 @@ def compose(
     _check(cfg, original, loader)
     if _is_shipped(cfg.script) and not cfg.resume:
         _refuse_unread(cfg, original)
-    for name in cfg.groups:
+    for name in cfg.get("groups", ()):
         try:
             _check(for_group(cfg, name), original, loader)
         except UsageError as error:

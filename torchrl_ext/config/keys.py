@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from torchrl_ext.config.rules import RULES
 
@@ -13,7 +13,7 @@ _SCHEDULE_KEYS = {"start", "end", "over", "shape"}
 # How a run is carried out and watched, as against what it learns.
 CIRCUMSTANCES = (
     *("device", "compile", "threads", "progress", "imports", "log_every", "logger", "checkpoint"),
-    *("ray", "out", "resume"),
+    *("ray", "out", "resume", "tracing"),
 )
 
 
@@ -42,6 +42,11 @@ def settings(config: Mapping[Any, Any]) -> dict[str, Any]:
 def essentials(config: Mapping[Any, Any]) -> dict[str, Any]:
     """The `settings` that make one experiment differ from another."""
     return {k: v for k, v in settings(config).items() if k.partition(".")[0] not in CIRCUMSTANCES}
+
+
+def task_of(cfg: DictConfig) -> str | None:
+    """The name of a run's env, or of its language task. None if it has only a dataset."""
+    return (cfg.task.id or "hub") if "env" not in cfg else cfg.env.id
 
 
 def is_schedule(value: Any) -> bool:

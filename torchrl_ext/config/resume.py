@@ -37,7 +37,7 @@ _CHANGEABLE = (
     "jobs",
     "on_ray",
 )
-_FOR_EVALUATION = ("env", "groups", "eval", "seed", "imports")
+_FOR_EVALUATION = ("env", "groups", "eval", "seed", "imports", "task", "generation")
 
 
 def saved_config(run_dir: Path) -> DictConfig:
@@ -88,8 +88,9 @@ def resumed(asked: DictConfig, named: Collection[str], implied: Collection[str])
 def for_evaluation(run_dir: Path, overrides: Iterable[str]) -> tuple[DictConfig, set[str]]:
     """The saved config with `overrides`, and the groups that they give a new player."""
     loader = Loader()
-    cfg, changed = loader.load("base"), set()
-    cfg.merge_with(saved_config(run_dir))
+    saved, changed = saved_config(run_dir), set()
+    cfg = loader.load("base") if "env" in saved else OmegaConf.create()  # for keys that it lacks
+    cfg.merge_with(saved)
     known = [key for key in settings(cfg) if key.partition(".")[0] in _FOR_EVALUATION]
     for override in parse(overrides, loader.hydra):
         key = override.key_or_group

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchrl_ext.data.collection import Collection
 from torchrl_ext.data.ring import Ring
+from torchrl_ext.errors import UsageError
 from torchrl_ext.models import Policy
 from torchrl_ext.schedules import Scheduled
 
@@ -26,11 +27,14 @@ class Minibatch(NamedTuple):
     report: Callable[[TensorDictBase, Tensor | None], None] | None = None
 
 
-class Source(ABC):
-    """After each `advance`, iterating gives the minibatches that the round has earned."""
+class RoundRefusedError(UsageError):
+    """A round's data was bad and has changed nothing, so the run saves before it ends."""
 
-    def __init__(self, policy: Policy, batch_size: int, frames_per_round: int) -> None:
-        self.policy, self.batch_size, self.frames_per_round = policy, batch_size, frames_per_round
+
+class Supply(ABC):
+    """Each `advance` gathers one round of a run's data."""
+
+    def __init__(self) -> None:
         self.rings: dict[str, Ring] = {}  # checkpointed by their new rows alone
         self.schedules: list[Scheduled] = []
 
@@ -43,13 +47,6 @@ class Source(ABC):
     def advance(self) -> None: ...
 
     @abstractmethod
-    def __iter__(self) -> Iterator[Minibatch]: ...
-
-    @abstractmethod
-    def updates_within(self, frames: int) -> int:
-        """How many minibatches a run of `frames` frames gets, at most."""
-
-    @abstractmethod
     def state_dict(self) -> dict[str, Any]: ...
 
     @abstractmethod
@@ -58,6 +55,21 @@ class Source(ABC):
     def take_metrics(self) -> dict[str, float]:
         """Its own figures for the log, since the last call."""
         return {}
+
+
+class Source(Supply):
+    """After each `advance`, iterating gives the minibatches that the round has earned."""
+
+    def __init__(self, policy: Policy, batch_size: int, frames_per_round: int) -> None:
+        super().__init__()
+        self.policy, self.batch_size, self.frames_per_round = policy, batch_size, frames_per_round
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Minibatch]: ...
+
+    @abstractmethod
+    def updates_within(self, frames: int) -> int:
+        """How many minibatches a run of `frames` frames gets, at most."""
 
     def transform_state(self) -> dict[str, Tensor]:
         """What the env's transforms have learned."""

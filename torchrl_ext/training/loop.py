@@ -11,23 +11,20 @@ from typing import Any
 
 import torch
 from omegaconf import DictConfig
-from torchrl.envs import EnvBase
 
 from torchrl_ext.config.folders import resume_hint
-from torchrl_ext.config.keys import is_schedule, settings
+from torchrl_ext.config.keys import is_schedule, settings, task_of
 from torchrl_ext.config.resume import saved_config
-from torchrl_ext.data import Source
 from torchrl_ext.data.collection import RoundAbandonedError
-from torchrl_ext.envs.transforms import load_transform_state
+from torchrl_ext.data.source import RoundRefusedError, Supply
 from torchrl_ext.errors import Interrupted, UsageError, notify
 from torchrl_ext.graph import Compiler
 from torchrl_ext.seeding import random_state, set_random_state
 from torchrl_ext.stopping import StopRequest
 from torchrl_ext.training import checkpoints, folder
-from torchrl_ext.training.agent import describe_agent
-from torchrl_ext.training.evaluation import Evaluator
 from torchrl_ext.training.reporter import Reporter
 from torchrl_ext.training.result import Result, provenance, write_result
+from torchrl_ext.training.subject import Subject
 from torchrl_ext.training.update import Update
 
 _LONGEST_UNSAVED_SECONDS = 600
@@ -37,31 +34,29 @@ Diagnosis = Callable[[], Mapping[str, float]]
 
 
 class Loop:
-    """Holds the folder from its start until `cleanup` closes. Without an env it only logs."""
+    """Holds the folder from its start until `cleanup` closes."""
 
     def __init__(
         self,
         cfg: DictConfig,
         run_dir: Path,
         compiler: Compiler,
-        source: Source,
+        source: Supply,
         update: Update,
-        env: EnvBase | None,
-        evaluator: Evaluator | None,
+        subject: Subject,
         cleanup: contextlib.ExitStack,
         on_evaluation: OnEvaluation | None,
         diagnoses: Sequence[Diagnosis],
     ) -> None:
         self.cfg, self.dir, self.compiler = cfg, run_dir, compiler
         self.source, self.update, self._diagnoses = source, update, diagnoses
-        self.env, self.evaluator, self._on_evaluation = env, evaluator, on_evaluation
-        self._scenarios = None if env is None else env.episodes.scenarios
+        self.subject, self._on_evaluation = subject, on_evaluation
         cleanup.enter_context(folder.claimed(run_dir, cfg))
         self.checkpoints = checkpoints.Checkpoints(run_dir, cfg.checkpoint.keep)
         state = self._restore() if cfg.resume else {}
         random = state.get("random") or random_state()
         self._provenance = provenance()
-        self._owes_evaluation = state.get("owes_evaluation", False)
+        self._owes_evaluation = state.get("owes_evaluation", subject.evaluates_first)
         self.evaluation: dict[str, float] = state.get("evaluation", {})
         self.best = self._best_on_disk()
         self.reporter = Reporter(cfg, run_dir, self.frames, state.get("reporter", {}))
@@ -95,12 +90,17 @@ class Loop:
 
         if self._owes_evaluation:
             self._evaluate()
+            self._obey_stop()
         while (before := self.frames) < total:
             self.update.set_progress(before / total)
             try:
                 self.source.advance()
             except RoundAbandonedError:
                 self._obey_stop()
+            except RoundRefusedError:
+                if self.frames > max(self._saved[0], 0):
+                    self._save()
+                raise
             self.evaluation = {}
             yield self.frames
             self.update.refuse_non_finite(self.frames)
@@ -121,6 +121,7 @@ class Loop:
             self._save()
             if self._owes_evaluation:
                 self._obey_stop()
+        self.subject.finish()
         self.reporter.draw_curve()
         figures = {
             "eval_return": None,
@@ -130,7 +131,7 @@ class Loop:
             "updates": self.update.steps,
             "best": self.best,
             "recipe": self.cfg.recipe,
-            "env": self.cfg.env.id,
+            "env": task_of(self.cfg),
             "seed": self.cfg.seed,
             "device": str(self.compiler.device),
             "threads": torch.get_num_threads(),
@@ -143,16 +144,15 @@ class Loop:
 
     def _evaluate(self) -> None:
         self.update.refuse_non_finite(self.frames, weights_too=True)
-        if self.evaluator is not None:
-            transforms = self.source.transform_state()
-            self.evaluation = self.evaluator(transforms, lambda: self.stop.requested)
-            self._owes_evaluation = not self.evaluation
+        figures = self.subject.evaluate(lambda: self.stop.requested)
+        self.evaluation, self._owes_evaluation = figures or {}, figures is None
         for diagnose in () if self._owes_evaluation else self._diagnoses:
             self.evaluation |= diagnose()
         score = self.evaluation.get(self.cfg.eval.metric)
         if score is not None and (self.best is None or score >= self.best["score"]):
             self.best = {"score": score, "frames": self.frames}
-            checkpoints.write(self.checkpoints.best, {"agent": self._agent(), "best": self.best})
+            best = {"agent": self.subject.agent(), "best": self.best}
+            checkpoints.write(self.checkpoints.best, best)
         self._log()
         if self._on_evaluation and self.evaluation:
             self._on_evaluation(self.frames, self.evaluation)
@@ -161,7 +161,7 @@ class Loop:
         metrics = self.evaluation
         if self._logged != self.frames:
             metrics = self.source.take_metrics() | self.update.take_metrics() | metrics
-            metrics |= self._scenarios.metrics() if self._scenarios else {}
+            metrics |= self.subject.metrics()
         self.reporter.record(self.frames, metrics)
         self._logged = self.frames
 
@@ -175,20 +175,16 @@ class Loop:
                 self.stop.signal_name,
             )
 
-    def _agent(self) -> dict[str, Any]:
-        transforms = self.source.transform_state()
-        return describe_agent(self.source.policy, self.env, transforms, self.cfg)
-
     def _save(self) -> None:
         self.update.refuse_non_finite(self.frames, weights_too=True)
         if self._logged != self.frames:  # so that no running sum has to be saved
             self._log()
         self.reporter.log.sync()
         state = {
-            "agent": self._agent(),
+            "agent": self.subject.agent(),
             "update": self.update.state_dict(),
             "source": self.source.state_dict(),
-            "scenarios": self._scenarios and self._scenarios.state_dict(),
+            **self.subject.state_dict(),
             "random": random_state(),
             "compile": {"setting": self.cfg.compile, "modes": self.compiler.modes},
             "evaluation": self.evaluation,
@@ -206,13 +202,10 @@ class Loop:
             notify("The run had saved no checkpoint yet, so it starts again.")
             return {}
         try:
-            self.source.policy.load_state_dict(state["agent"]["weights"])
+            self.subject.load_weights(state["agent"]["weights"])
         except RuntimeError as error:
             raise UsageError(f"The model has changed since {self.dir} was saved. {error}") from None
-        if self.env is not None:
-            load_transform_state(self.env, state["agent"]["transform_state"])
-        if self._scenarios:  # Lessons go on even where the env's episodes cannot.
-            self._scenarios.load_state_dict(state["scenarios"])
+        self.subject.load_state_dict(state)
         self.update.load_state_dict(state["update"])
         self.source.load_state_dict(state["source"])
         if state["compile"]["setting"] == self.cfg.compile:

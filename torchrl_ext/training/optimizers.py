@@ -60,11 +60,11 @@ class Optimizer:
         """How far the latest step moved the parameters. Derived here, so that steps stay cheap."""
         steps = max(self._steps.item(), 1)
         mean_bias, square_bias = (1 - beta**steps for beta in self._betas)
-        steps_taken = [
-            mean / ((square / square_bias).sqrt() + self._eps)
+        sizes = [  # one tensor at a time, since a model may be large
+            (mean / (square / square_bias).sqrt_().add_(self._eps)).norm()
             for mean, square in zip(self._means, self._squares, strict=True)
         ]
-        return self.lr.value / mean_bias * torch.nn.utils.get_total_norm(steps_taken).item()
+        return self.lr.value / mean_bias * torch.stack(sizes).norm().item()
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": [self._steps], "means": self._means, "squares": self._squares}

@@ -81,7 +81,7 @@ class Descent:
         self._parameters = [p for optimizer in self.optimizers for p in optimizer.parameters]
 
     def __call__(self, batch: TensorDictBase) -> dict[str, Tensor]:
-        if len(batch) % self._chunks:
+        if len(batch) % self._chunks and MASK not in batch:  # A mask weighs unequal ones.
             raise UsageError(f"{self._chunks} chunks do not divide a batch of {len(batch)} rows.")
         chunks = batch.chunk(self._chunks) if self._chunks > 1 else [batch]
         outputs, gradients = self._differentiate(chunks[0], batch)

@@ -43,7 +43,7 @@ class Result:
         return cls(Path(run_dir), summary=summary, **figures)
 
     def __str__(self) -> str:
-        score = "Done" if self.eval_return is None else f"eval_return {self.eval_return:.1f}"
+        score = "Done" if self.eval_return is None else f"eval_return {brief(self.eval_return)}"
         return f"{score} after {self.frames:,} frames in {self.seconds:.0f} s. Saved in {self.dir}"
 
     def plot(self) -> Axes:
@@ -58,6 +58,11 @@ class Result:
         import pandas as pd
 
         return pd.read_csv(self.dir / "metrics.csv")
+
+
+def brief(score: float) -> str:
+    """A share of successes needs one more digit than a return."""
+    return f"{score:.{2 if abs(score) <= 1 else 1}f}"
 
 
 def finished(cfg: DictConfig) -> Result | None:

@@ -12,7 +12,6 @@ import torch
 from omegaconf import DictConfig
 from torchrl.envs import EnvBase
 
-from torchrl_ext import registry
 from torchrl_ext.config.groups import for_group
 from torchrl_ext.data import Collection, Replay, Source
 from torchrl_ext.data.offline import Offline, OfflineThenOnline
@@ -22,23 +21,23 @@ from torchrl_ext.distributed.actor_collection import ActorCollection
 from torchrl_ext.envs import EnvMaker, Group, groups_of
 from torchrl_ext.envs.spaces import Arrays
 from torchrl_ext.errors import UsageError, notify, unknown
-from torchrl_ext.graph import Compiler
 from torchrl_ext.models import Policy
-from torchrl_ext.seeding import derive_seed, seed_everything
+from torchrl_ext.seeding import derive_seed
 from torchrl_ext.training import folder, hardware
+from torchrl_ext.training.base_run import BaseRun
 from torchrl_ext.training.checkpoints import Checkpoints
 from torchrl_ext.training.evaluation import Evaluator
-from torchrl_ext.training.loop import Diagnosis, Loop, OnEvaluation
+from torchrl_ext.training.loop import Diagnosis, OnEvaluation
 from torchrl_ext.training.own_dataset import refuse_misfit, with_dataset
-from torchrl_ext.training.result import Result
 from torchrl_ext.training.rlgym_import import find_policy, import_policy
+from torchrl_ext.training.subject import PolicyInEnv
 from torchrl_ext.training.transfer import players_of, start_from
 from torchrl_ext.training.update import Learner, Update
 
 Built = TypeVar("Built")
 
 
-class Run:
+class Run(BaseRun):
     """The env's `groups`, a `compiler`, and the loop that a recipe hands its parts to.
 
     A config with a `dataset` section gives it a `dataset`, and lets it do without an `env`.
@@ -54,16 +53,8 @@ class Run:
         if "dataset" in cfg:
             folder.choose_folder(cfg)  # A taken one must not cost the time of loading.
             cfg, self._dataset = with_dataset(cfg)
-        self.cfg, self._cleanup, self._on_evaluation = cfg, cleanup, on_evaluation
-        self.dir = folder.choose_folder(cfg)
-        self.device = hardware.choose_device(cfg.device)
-        self.compiler = Compiler(cfg.compile, self.device)
-        cleanup.enter_context(hardware.tuned_process(self.device))
-        registry.import_modules(cfg.imports)
-        seed_everything(cfg.seed)
-
+        super().__init__(cfg, cleanup, on_evaluation)
         self.env: EnvBase | None = None
-        self._loop: Loop | None = None
         if self._dataset is None:
             self.groups = self._open_env()
         elif cfg.env.id is None:
@@ -113,7 +104,7 @@ class Run:
                 ActorCollection,
                 ray=self.cfg.ray,
                 imports=self.cfg.imports,
-                must_stop=lambda: bool(self._loop and self._loop.stop.requested),
+                must_stop=self._must_stop,
             )
         collection = kind(
             self.env,
@@ -181,21 +172,8 @@ class Run:
                 import_policy(foreign, policy, update.learners, cfg.env.transforms)
             else:
                 start_from(cfg.start_from, policy, update.learners)
-        update.follow(source.schedules)
         self._plan(source, update)
-        self._loop = Loop(
-            self.cfg,
-            self.dir,
-            self.compiler,
-            source,
-            update,
-            self.env,
-            evaluator,
-            self._cleanup,
-            self._on_evaluation,
-            diagnoses,
-        )
-        return iter(self._loop)
+        return self._start(source, update, PolicyInEnv(cfg, source, self.env, evaluator), diagnoses)
 
     def _evaluator(self, policy: Policy) -> Evaluator:
         cfg = self.cfg
@@ -220,17 +198,3 @@ class Run:
             "normalizer": cfg.frames // source.frames_per_round,
             "update": source.updates_within(cfg.frames),
         }
-
-    @classmethod
-    def execute(
-        cls,
-        recipe: Callable[[DictConfig, Run], None],
-        cfg: DictConfig,
-        on_evaluation: OnEvaluation | None = None,
-    ) -> Result:
-        with contextlib.ExitStack() as cleanup:
-            run = cls(cfg, cleanup, on_evaluation)
-            recipe(run.cfg, run)
-            if run._loop is None:
-                raise UsageError("The recipe must call run.fit or loop over run.rounds.")
-            return run._loop.finish()

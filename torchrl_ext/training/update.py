@@ -29,11 +29,12 @@ class Learner:
 
     `loss` must hold every network that they change, since it is what a checkpoint saves.
     Networks act in eval mode. They learn in train mode, unless `train_mode` is off.
+    An actor that is no `Actor` of a group, such as a language model, reads the whole minibatch.
     """
 
     def __init__(
         self,
-        actor: Actor,
+        actor: Any,
         loss: nn.Module,
         *phases: Phase,
         schedules: Iterable[Scheduled] = (),
@@ -44,6 +45,9 @@ class Learner:
         self.schedules = [*schedules, *(optimizer.lr for optimizer in self.optimizers)]
         self.train_mode = train_mode
         self.set_training(False)
+
+    def view_of(self, batch: TensorDictBase) -> TensorDictBase:
+        return batch[self.actor.group.name] if isinstance(self.actor, Actor) else batch
 
     def set_training(self, training: bool) -> None:
         # TorchRL's losses keep their networks out of `modules()`.
@@ -205,7 +209,7 @@ class _Variant:
         metrics: dict[str, Tensor] = {}
         errors: list[Tensor] = []
         for learner, phases in self._work:
-            name, suffix = learner.actor.group.name, _suffix(learner, self._learners)
+            view, suffix = learner.view_of(batch), _suffix(learner, self._learners)
             learner.set_training(learner.train_mode)
             # The same modes that a TorchRL loss sets in `forward`, for recipes that call its parts.
             with (
@@ -215,10 +219,10 @@ class _Variant:
             ):
                 try:
                     for phase in phases:
-                        outputs = phase(batch[name].copy())
+                        outputs = phase(view.copy())
                         metrics |= {key + suffix: value for key, value in outputs.items()}
                         if self._report is not None and "td_error" in outputs:
-                            own = masked(outputs["td_error"], batch[name].get(MASK, None), fill=0)
+                            own = masked(outputs["td_error"], view.get(MASK, None), fill=0)
                             errors.append(own.reshape(len(batch), -1))
                 finally:
                     learner.set_training(False)
