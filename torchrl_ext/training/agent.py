@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -127,6 +128,26 @@ class Agent:
         return LiveTransforms(self.dialect, copies, configs, state) if configs else None
 
 
-def load(path: Path | str, which: checkpoints.Which = "last") -> Agent:
+class TextAgent(ABC):
+    """A saved agent that names its `text_agent` class reads and writes text, and needs no env."""
+
+    @abstractmethod
+    def __init__(self, description: Mapping[str, Any]) -> None: ...
+
+    @abstractmethod
+    def evaluate(self, cfg: DictConfig) -> dict[str, float]: ...
+
+
+def text_agent_of(agent: Mapping[str, Any]) -> TextAgent | None:
+    if "text_agent" not in agent:
+        return None
+    kind = registry.locate(agent["text_agent"])
+    if not (isinstance(kind, type) and issubclass(kind, TextAgent)):
+        raise UsageError(f"This checkpoint names {agent['text_agent']}, which is no agent.")
+    return kind(agent)
+
+
+def load(path: Path | str, which: checkpoints.Which = "last") -> Agent | Any:
     """The agent of a run's folder, or of one checkpoint file. No code from the file runs."""
-    return Agent(checkpoints.open_run(path, which)["agent"])
+    agent = checkpoints.open_run(path, which, text_too=True)["agent"]
+    return text_agent_of(agent) or Agent(agent)

@@ -174,7 +174,7 @@ class Checkpoints:
             return {}
 
 
-def open_run(path: Path | str, which: Which = "last") -> dict[str, Any]:
+def open_run(path: Path | str, which: Which = "last", text_too: bool = False) -> dict[str, Any]:
     """A checkpoint that holds an `agent`, from a run's folder or from its own file."""
     path = Path(path).expanduser()
     if which not in ("last", "best"):
@@ -188,4 +188,9 @@ def open_run(path: Path | str, which: Which = "last") -> dict[str, Any]:
         state = stored.latest() or {}
     if "agent" not in state:
         raise UsageError(f"{path} holds no {which} checkpoint.")
+    if "text_agent" in state["agent"] and not text_too:
+        raise UsageError(
+            f"{path} holds a language model, which acts in no env. Use tx.load, or give a "
+            "finished run's model/ folder to transformers."
+        )
     return state

@@ -10,12 +10,13 @@ import filelock
 from omegaconf import DictConfig, OmegaConf
 
 from torchrl_ext.config.folders import RUN_FILES, made_for_use, new_folder, refuse_taken
+from torchrl_ext.config.keys import task_of
 from torchrl_ext.errors import UsageError
 from torchrl_ext.training.files import naming_failures, write_text
 
 
 def choose_folder(cfg: DictConfig) -> Path:
-    folder = Path(cfg.resume or cfg.out or new_folder(f"{cfg.recipe}-{cfg.env.id or 'dataset'}"))
+    folder = Path(cfg.resume or cfg.out or new_folder(f"{cfg.recipe}-{task_of(cfg) or 'dataset'}"))
     folder = folder.expanduser().absolute()
     if not cfg.resume:
         with naming_failures(folder):

@@ -12,10 +12,12 @@ from typing import Any
 from omegaconf import DictConfig
 from tqdm.auto import tqdm
 
+from torchrl_ext.config.keys import task_of
 from torchrl_ext.errors import notify
 from torchrl_ext.plain_data import from_config
 from torchrl_ext.training import curves
 from torchrl_ext.training.metrics_log import MetricsLog
+from torchrl_ext.training.result import brief
 from torchrl_ext.training.tracking import Tracking
 
 
@@ -32,7 +34,7 @@ class Reporter:
     def __init__(
         self, cfg: DictConfig, run_dir: Path, frames: int, saved: Mapping[str, Any]
     ) -> None:
-        self._dir, self._names = run_dir, (cfg.recipe, cfg.env.id)
+        self._dir, self._names = run_dir, (cfg.recipe, task_of(cfg))
         # The jobs of a parallel sweep share a terminal, which the sweep itself reports to.
         self._shows = cfg.progress and multiprocessing.parent_process() is None
         seconds = saved.get("seconds", 0.0)
@@ -70,7 +72,7 @@ class Reporter:
         self.tracker.log(frames, row)
         for name, label in (("episode_return", "return"), ("eval_return", "eval")):
             if name in row:
-                self._shown[label] = f"{row[name]:.1f}"
+                self._shown[label] = brief(row[name])
         self._bar.set_postfix(self._shown, refresh=False)
         if self._shows and self._bar.disable and "eval_return" in row:
             figures = ", ".join(f"{label} {value}" for label, value in self._shown.items())

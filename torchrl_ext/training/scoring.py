@@ -15,7 +15,7 @@ from torchrl_ext.graph import Compiler
 from torchrl_ext.plain_data import from_config
 from torchrl_ext.seeding import derive_seed
 from torchrl_ext.training import checkpoints
-from torchrl_ext.training.agent import controller_of
+from torchrl_ext.training.agent import controller_of, text_agent_of
 from torchrl_ext.training.evaluation import Evaluator
 from torchrl_ext.training.transfer import players_of
 
@@ -24,11 +24,15 @@ class StoredRun:
     """A run's saved `agent` and its `cfg`, with `env`, `groups`, `eval` or `seed` overridden."""
 
     def __init__(
-        self, run: Path | str, overrides: Iterable[str] = (), which: checkpoints.Which = "last"
+        self,
+        run: Path | str,
+        overrides: Iterable[str] = (),
+        which: checkpoints.Which = "last",
+        text_too: bool = False,
     ) -> None:
         self.dir = Path(run).expanduser()
         self.cfg, self.changed_groups = for_evaluation(self.dir, overrides)
-        self.agent = checkpoints.open_run(run, which)["agent"]
+        self.agent = checkpoints.open_run(run, which, text_too)["agent"]
         self.seed = derive_seed(self.cfg.seed, "evaluation")
         registry.import_modules(self.cfg.imports)
 
@@ -54,7 +58,9 @@ def evaluate(
     run: Path | str, *overrides: str, which: checkpoints.Which = "last"
 ) -> dict[str, float]:
     """The `eval_*` figures of a run's agent, with `env`, `groups`, `eval` or `seed` overridden."""
-    stored = StoredRun(run, overrides, which)
+    stored = StoredRun(run, overrides, which, text_too=True)
+    if text_agent := text_agent_of(stored.agent):
+        return text_agent.evaluate(stored.cfg)
     cfg, seed = stored.cfg, stored.seed
     make_env = stored.env_maker()
     with contextlib.closing(make_env(seed, 1)) as env:
