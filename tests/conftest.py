@@ -5,6 +5,7 @@ os.environ.update(
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
     WANDB_SILENT="true",
+    WANDB_DISABLE_WEAVE="true",
     WEAVE_DISABLED="true",
     MLFLOW_DISABLE_TELEMETRY="true",
     HF_HUB_DISABLE_TELEMETRY="1",

@@ -53,4 +53,4 @@ def _value(number: str) -> Fraction | None:
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.casefold().split()).strip("\"'*. ")
+    return " ".join(text.casefold().split()).strip("\"'*. ") or text

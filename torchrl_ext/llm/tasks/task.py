@@ -9,9 +9,10 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from omegaconf import OmegaConf
+
 from torchrl_ext import registry
 from torchrl_ext.errors import NonFiniteError, UsageError, unknown
-from torchrl_ext.plain_data import from_config
 
 Message = dict[str, str]
 
@@ -127,7 +128,8 @@ class Task:
 
 def make_task(config: Mapping[str, Any]) -> Task:
     """The task of a config's `task` section, which has `id` and `kwargs`."""
-    name, kwargs = config["id"], from_config(config["kwargs"])
+    name, kwargs = config["id"], config["kwargs"]
+    kwargs = OmegaConf.to_container(kwargs) if OmegaConf.is_config(kwargs) else kwargs
     factory = registry.tasks.find(name) or (registry.locate(name) if ":" in name else None)
     if factory is None:
         raise unknown("task.id", name, registry.tasks.names())
