@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import subprocess
 import tempfile
 import time
-from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -19,11 +17,8 @@ from report import markdown
 import torchrl_ext as tx
 from torchrl_ext.data import Collection
 
-HERE = Path(__file__).resolve().parent
 STEP_SECONDS = 0.01
 _QUIET = ("eval.every=0", "checkpoint.every=0", "log_every=0", "progress=false", "frames=1e9")
-# RLlib's defaults for IMPALA, with five copies for each of its two env runners.
-_AS_RLLIB = ("model.hidden=[256,256]", "rollout_steps=50", "env.num_envs=10")
 _NO_UPDATES = "warmup_frames=1e9"
 _INTAKE = {
     "`apex`": ("apex",),
@@ -86,17 +81,6 @@ def measure(seconds: float, recipe: str, *overrides: str) -> Rates:
     return Rates(*rates)
 
 
-def rllib(seconds: float) -> None:
-    """IMPALA on CartPole, beside RLlib with its learner in the driver and in a process."""
-    ours = measure(seconds, "impala", *_AS_RLLIB).wall
-    command = [f"{HERE.parent}/.venv-rllib/bin/python", f"{HERE}/side_rllib.py", str(seconds)]
-    outputs = [subprocess.check_output([*command, str(learners)]) for learners in (0, 1)]
-    theirs = [float(output.split()[-1]) for output in outputs]
-    row = [*(f"{rate:,.0f}" for rate in (ours, *theirs)), f"{ours / max(theirs):.1f}×", "2×"]
-    header = ["Ours", "RLlib, 0 learners", "RLlib, 1 learner", "Ours ÷ faster", "Goal"]
-    print(markdown(header, [row]))
-
-
 def scaling(seconds: float) -> None:
     """Frames a second of `impala` on an env that sleeps, with one copy for each actor."""
     rows = []
@@ -122,7 +106,7 @@ def intake(seconds: float) -> None:
 
 
 def main() -> None:
-    measurements = {each.__name__: each for each in (rllib, scaling, intake)}
+    measurements = {each.__name__: each for each in (scaling, intake)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measurement", choices=measurements)
     parser.add_argument("--seconds", type=float, default=8, help="of each timing")

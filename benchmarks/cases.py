@@ -30,6 +30,8 @@ class Case:
     untimed_frames: int = 0
     preset: str | None = "sb3"
     note: str = ""
+    interface: str = "command line"
+    """Or `python`, for `tx.train`."""
 
 
 def _team(
@@ -55,6 +57,7 @@ _ON_POLICY_NOTE = "BenchMARL's defaults, with a round of 1,200 frames in place o
 _OFF_POLICY_NOTE = (
     "BenchMARL's defaults, with a round of 600 frames and 100 updates in place of 6,000 and 1,000."
 )
+_AS_RLLIB = ("model.hidden=[256,256]", "rollout_steps=50", "env.num_envs=10")
 _MAPPO = (*team.BENCHMARL_MAPPO, "rollout_steps=120")
 _QMIX = (*team.BENCHMARL_QMIX, "rollout_steps=60")
 _MASAC = (*team.BENCHMARL_MASAC, "rollout_steps=60")
@@ -70,6 +73,8 @@ CASES = {
     "tqc": Case("tqc", (CHEETAH,), 1.5, floor_goal=1.3),
     "droq": Case("droq", (CHEETAH,), 1.5, ("sbx",), floor_goal=1.3),
     "crossq": Case("crossq", (CHEETAH,), 1.5, floor_goal=1.3),
+    # RLlib's defaults, with five copies for each of its two env runners.
+    "impala": Case("impala", (CARTPOLE, *_AS_RLLIB), 2, ("rllib",), preset=None),
     "iql": _offline("iql"),
     "td3_bc": _offline("td3_bc"),
     "cql": _offline("cql", "loss.with_lagrange=true"),  # TorchRL's script needs it.
@@ -94,18 +99,24 @@ def is_off_policy(cfg: dict[str, Any]) -> bool:
 
 
 def is_offline(cfg: dict[str, Any]) -> bool:
-    return "dataset" in cfg
+    return "dataset" in cfg and "rollout_steps" not in cfg
 
 
 def is_multi_agent(cfg: dict[str, Any]) -> bool:
     return cfg["env"]["suite"] in ("vmas", "pettingzoo")
 
 
+def frames_per_round(cfg: dict[str, Any]) -> int:
+    return 1 if is_offline(cfg) else cfg["env"]["num_envs"] * cfg["rollout_steps"]
+
+
 def timing(case: Case, cfg: dict[str, Any]) -> tuple[int, int]:
     """The frames to leave untimed, and the period after which the pattern of updates repeats."""
+    if not case.peers:  # Our own clock waits until every graph is built.
+        return case.untimed_frames, 0
     if is_offline(cfg):
         return 4 * cfg.get("policy_delay", 1), cfg.get("policy_delay", 1)
-    period = cfg["env"]["num_envs"] * cfg["rollout_steps"]
+    period = frames_per_round(cfg)
     untimed = 2 * period  # JAX compiles again when it first sees updated parameters.
     if is_multi_agent(cfg):  # Rounds are long, and the first one does all that happens once.
         untimed = cfg.get("warmup_frames", 0) + period

@@ -1,7 +1,7 @@
-"""The one clock that times every side, from inside the env's `step`.
+"""The one clock that times every side.
 
-A multi-agent env may step in other processes, or before training, so there the clock sits in the
-method that collects a round. Offline, it sits in one that is called once for each update.
+Ours ticks once a round. For a peer it sits in the env's `step`, in the method that collects a
+round, or offline in one that is called once for each update.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from cases import is_multi_agent, is_offline
+from cases import frames_per_round, is_multi_agent
 
 Method = tuple[Any, str]
 """A class, and the name of one of its methods."""
@@ -33,8 +33,9 @@ class Job:
     untimed_frames: int = 0
     period: int = 0
     question: str = "measure"
-    """`measure` the steady speed, `race` to `score` within `seconds`, or `score` a whole run."""
+    """`measure` steady speed, `race` to `score` in `seconds`, `score` a run, or time `chores`."""
     score: float | None = None
+    interface: str = "command line"
     launched: float = 0
 
     @classmethod
@@ -43,9 +44,7 @@ class Job:
 
     @property
     def frames_per_round(self) -> int:
-        return (
-            1 if is_offline(self.cfg) else self.cfg["env"]["num_envs"] * self.cfg["rollout_steps"]
-        )
+        return frames_per_round(self.cfg)
 
     @property
     def updates_per_round(self) -> int:
@@ -56,56 +55,86 @@ class Timed(BaseException):
     """Ends training from within."""
 
 
+class Stopwatch:
+    """Sums the time inside the functions that it wraps."""
+
+    def __init__(self) -> None:
+        self.seconds, self.calls = 0.0, 0
+
+    def timing(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*arguments: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*arguments)
+            self.seconds += time.perf_counter() - start
+            self.calls += 1
+            return result
+
+        return timed
+
+
 class Clock:
     """Times whole periods of training until `job.seconds` have passed, and then ends it."""
 
     def __init__(self, job: Job, count_updates: Callable[[], int]) -> None:
         self._job, self._count_updates = job, count_updates
-        self._opened: tuple[float, int] | None = None
+        self._opened: tuple[float, int, int] | None = None
+        self._due = 0
         self._figures: dict[str, Any] = {}
 
     @property
     def running(self) -> bool:
         return self._opened is not None
 
-    def measure(self, train: Callable[[], object], collect: Method | None = None) -> dict[str, Any]:
-        """`collect` returns a TensorDict of one round's frames, unless the job is offline."""
-        by_round = is_multi_agent(self._job.cfg)
-        in_env = not (by_round or is_offline(self._job.cfg))
-        owner, name = _env_step(self._job.cfg["env"]["id"]) if in_env or not collect else collect
-        untimed, frames, due = getattr(owner, name), 0, 0
+    def restart(self) -> None:
+        self._opened = None
 
-        def timed(*arguments: Any) -> Any:
-            nonlocal frames, due
-            if frames >= due:
-                due += self._look(frames)
-            result = untimed(*arguments)
-            frames += result.numel() if by_round else 1
-            return result
-
-        with mock.patch.object(owner, name, timed), contextlib.suppress(Timed):
+    def watch(self, train: Callable[[], object]) -> dict[str, Any]:
+        """`train` must call `tick`."""
+        with contextlib.suppress(Timed):
             train()
             raise RuntimeError("Training ended before the clock did.")
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return self._figures | {"peak_bytes": peak * 1024}
+        return self._figures
 
-    def _look(self, frames: int) -> int:
-        """Return the number of frames until the next look."""
+    def measure(self, train: Callable[[], object], counted: Method | None = None) -> dict[str, Any]:
+        """Tick in `counted`, by default the env's `step`, which gives one frame or a TensorDict."""
+        owner, name = counted or _env_step(self._job.cfg["env"]["id"])
+        untimed, frames = getattr(owner, name), 0
+        by_round = is_multi_agent(self._job.cfg)
+        each = self._job.cfg["env"]["num_envs"] if name == "step_wait" else 1
+
+        def timed(*arguments: Any) -> Any:
+            nonlocal frames
+            self.tick(frames)
+            result = untimed(*arguments)
+            frames += result.numel() if by_round else each
+            return result
+
+        with mock.patch.object(owner, name, timed):
+            return self.watch(train)
+
+    def tick(self, frames: int) -> None:
+        if frames < self._due:
+            return
         job = self._job
+        self._due = frames + job.period
         if self._opened is None:
-            if "startup" not in self._figures and self._count_updates():
-                self._figures["startup"] = time.time() - job.launched
-            if frames < job.untimed_frames:
-                return job.frames_per_round
-            updates = self._count_updates()
-            self._opened = (time.perf_counter(), updates)
-            return job.period
-        seconds = time.perf_counter() - self._opened[0]
-        if seconds < job.seconds and frames + job.period < job.cfg["frames"]:
-            return job.period
-        updates = self._count_updates() - self._opened[1]
-        self._figures.update(frames=frames - job.untimed_frames, seconds=seconds, updates=updates)
-        raise Timed
+            if updates := self._count_updates():
+                self._figures.setdefault("startup", time.time() - job.launched)
+            if frames >= job.untimed_frames and updates:
+                self._opened = (time.perf_counter(), frames, updates)
+            elif job.period:
+                self._due = frames + job.frames_per_round
+            return
+        opened, first_frame, first_update = self._opened
+        seconds = time.perf_counter() - opened
+        if seconds >= job.seconds or frames + job.period >= job.cfg["frames"]:
+            self._figures.update(
+                frames=frames - first_frame,
+                seconds=seconds,
+                updates=self._count_updates() - first_update,
+                peak_bytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+            )
+            raise Timed
 
 
 def _env_step(env_id: str) -> Method:
@@ -129,7 +158,7 @@ def instances_of(kind: type) -> list[Any]:
 
 
 def measure_torch_peer(
-    job: Job, train: Callable[[], object], collect: Method | None = None
+    job: Job, train: Callable[[], object], counted: Method | None = None
 ) -> dict[str, Any]:
     """Count the updates and the trained parameters by the state of torch's optimisers."""
     import torch
@@ -139,7 +168,7 @@ def measure_torch_peer(
     def steps() -> dict[torch.Tensor, int]:
         return {p: int(state["step"]) for each in optimizers for p, state in each.state.items()}
 
-    figures = Clock(job, lambda: max(steps().values(), default=0)).measure(train, collect)
+    figures = Clock(job, lambda: max(steps().values(), default=0)).measure(train, counted)
     return figures | {"parameters": sum(p.numel() for p in steps())}
 
 

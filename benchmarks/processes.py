@@ -14,9 +14,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 import random_data
-from cases import is_offline
 from clock import Job
 from omegaconf import OmegaConf
 from report import NAMES
@@ -36,9 +36,9 @@ def make_job(recipe: str, overrides: Iterable[str], seconds: float) -> Job:
 
 
 def python_of(side: str) -> Path:
-    if side in ("ours", "floor"):
+    if side == "ours":
         return Path(sys.executable)
-    own = [name for name in ("benchmarl", "d3rlpy") if side.startswith(name)]
+    own = [name for name in ("benchmarl", "d3rlpy", "rllib") if side.startswith(name)]
     return HERE.parent / f".venv-{own[0] if own else 'peers'}" / "bin/python"
 
 
@@ -57,8 +57,10 @@ def launch(side: str, job: Job, threads: int | None, variables: dict[str, str]) 
     # XLA has no setting for its thread pool: it takes the cores that the process may use.
     cores = CORES[:threads] if side == "sbx" else CORES
     with tempfile.TemporaryDirectory() as folder:
-        if is_offline(job.cfg):
-            np.savez(Path(folder, random_data.FILE), **random_data.arrays())
+        if job.cfg.get("dataset", {}).get("id") == random_data.FILE:
+            env = gymnasium.make(job.cfg["env"]["id"])
+            data = random_data.arrays(env.observation_space, env.action_space)
+            np.savez(Path(folder, random_data.FILE), **data)
         job = dataclasses.replace(job, launched=time.time())
         Path(folder, "job.json").write_text(json.dumps(dataclasses.asdict(job)))
         process = subprocess.run(

@@ -16,7 +16,7 @@ NAMES = {
     "torchrl": "TorchRL script",
     "benchmarl": "BenchMARL",
     "benchmarl_parallel": "BenchMARL, parallel",
-    "floor": "products alone",
+    "rllib": "RLlib",
 }
 
 
@@ -26,13 +26,17 @@ class Measurement:
 
     frames: int
     seconds: float
-    updates: int
+    updates: int | None
     threads: int
     parameters: int | None = None
     startup: float | None = None
     peak_bytes: int | None = None
     cache: str = ""
     note: str = ""
+    floor_seconds: float | None = None
+    env_seconds: float = 0
+    eager: Sequence[str] = ()
+    """The graphs that ran in Python."""
 
     @property
     def speed(self) -> float:
@@ -57,19 +61,21 @@ class Comparison:
 
     @property
     def fastest_peer(self) -> str:
-        peers = (side for side in self.sides if side not in ("ours", "floor"))
+        peers = (side for side in self.sides if side != "ours")
         return max(peers, key=self.speed, default="")
 
     @property
     def over_floor(self) -> float | None:
-        """Our time per frame over that of the matrix products alone."""
-        ratio = self.ratio("floor")
-        return ratio and 1 / ratio
+        """Our time over that of its arithmetic alone."""
+        runs = self.sides.get("ours", ())
+        ratios = [run.seconds / run.floor_seconds for run in runs if run.floor_seconds]
+        return median(ratios) if ratios else None
 
     @property
     def updates_agree(self) -> bool:
         runs = (run for repeats in self.sides.values() for run in repeats)
-        return len({Fraction(run.updates, run.frames) for run in runs}) == 1
+        rates = {Fraction(run.updates, run.frames) for run in runs if run.updates is not None}
+        return len(rates) == 1 or not self.fastest_peer
 
     @property
     def verdict(self) -> str:
@@ -84,7 +90,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Race:
+class RaceTimes:
     """Each seed's seconds to a score. A seed that never got there has infinity."""
 
     ours: Sequence[float]
@@ -107,7 +113,7 @@ class Race:
             outcome = "met"
         else:
             outcome = "undecided, so raise the cap" if is_bound else "missed"
-        return f"{outcome}: {'at most ' * is_bound}{_times(self.share)} the peer's time"
+        return f"{outcome}: {'at most ' * is_bound}{as_times(self.share)} the peer's time"
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -135,10 +141,10 @@ def summary(comparisons: Mapping[str, Comparison]) -> str:
         rows.append(
             [
                 name,
-                _speed(each.speed("ours")) if "ours" in each.sides else "",
-                f"{_speed(each.speed(peer))} ({NAMES[peer]})" if peer else "",
-                _times(each.ratio(peer)),
-                _times(each.over_floor),
+                as_speed(each.speed("ours")) if "ours" in each.sides else "",
+                f"{as_speed(each.speed(peer))} ({NAMES[peer]})" if peer else "",
+                as_times(each.ratio(peer)),
+                as_times(each.over_floor),
                 f"{each.goal:g}×" + (f", or {each.floor_goal:g}× floor" if each.floor_goal else ""),
                 each.verdict,
             ]
@@ -150,15 +156,15 @@ def _row(comparison: Comparison, side: str) -> list[str]:
     runs = comparison.sides[side]
     speeds = [run.speed for run in runs]
     peaks = [run.peak_bytes for run in runs if run.peak_bytes]
-    updates, frames = sum(run.updates for run in runs), sum(run.frames for run in runs)
+    updates, frames = sum(run.updates or 0 for run in runs), sum(run.frames for run in runs)
     return [
         NAMES[side],
         str(runs[0].threads),
-        f"{_speed(median(speeds))} ({_speed(min(speeds))} to {_speed(max(speeds))})",
-        "" if side == "ours" else _times(comparison.ratio(side)),
+        f"{as_speed(median(speeds))} ({as_speed(min(speeds))} to {as_speed(max(speeds))})",
+        "" if side == "ours" else as_times(comparison.ratio(side)),
         _startup(runs),
         f"{max(peaks) / 2**20:,.0f} MiB" if peaks else "",
-        f"{updates:,} / {frames:,} = {updates / frames:g}",
+        f"{updates:,} / {frames:,} = {updates / frames:g}" if updates else "",
         f"{runs[0].parameters:,}" if runs[0].parameters else "",
     ]
 
@@ -171,9 +177,9 @@ def _startup(runs: Sequence[Measurement]) -> str:
     return ", ".join(f"{median(s):.1f} s {cache}".strip() for cache, s in sorted(by_cache.items()))
 
 
-def _speed(value: float) -> str:
+def as_speed(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 1}f}"
 
 
-def _times(ratio: float | None) -> str:
+def as_times(ratio: float | None) -> str:
     return f"{ratio:.2f}×" if ratio else ""

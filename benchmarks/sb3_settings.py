@@ -2,31 +2,81 @@
 
 from __future__ import annotations
 
+import importlib
+from statistics import fmean
 from typing import Any
 
 from cases import is_off_policy
 from clock import Job
-from stable_baselines3.common.env_util import make_vec_env
+from race import Race
+from stable_baselines3.common import vec_env
+from stable_baselines3.common.callbacks import ConvertCallback
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from zoo import ZOO
 
 CLASSES = {
-    "ppo": "PPO",
-    "a2c": "A2C",
-    "dqn": "DQN",
-    "sac": "SAC",
-    "td3": "TD3",
-    "tqc": "TQC",
-    "droq": "SAC",
+    **{recipe: recipe.upper() for recipe in ("ppo", "a2c", "dqn", "sac", "td3", "tqc")},
+    **dict.fromkeys(("droq", "redq"), "SAC"),
     "crossq": "CrossQ",
 }
+STEP = (vec_env.DummyVecEnv, "step_wait")
+
+
+def make_env(config: dict[str, Any], copies: int, seed: int | None = None) -> Any:
+    if config["suite"] == "atari":
+        importlib.import_module("ale_py")
+        env = make_atari_env(config["id"], copies, seed, env_kwargs={"frameskip": 1})
+        return vec_env.VecFrameStack(env, 4)
+    env = make_vec_env(config["id"], copies, seed)
+    for transform in config["transforms"]:
+        assert transform["_target_"] == "CatFrames"
+        env = vec_env.VecFrameStack(env, transform["N"])
+    return env
 
 
 def make_model(algorithm: Any, job: Job) -> Any:
     cfg = job.cfg
-    policy = {"net_arch": cfg["model"]["hidden"]}
+    kind, policy = "MlpPolicy", {"net_arch": cfg["model"]["hidden"]}
+    if cfg["model"]["id"] == "cnn":
+        kind = "CnnPolicy"
+    elif cfg["model"]["memory"]:
+        kind = "MlpLstmPolicy"
+        policy["lstm_hidden_size"] = cfg["model"]["memory_size"]
     settings = _off_policy(job, policy) if is_off_policy(cfg) else _on_policy(job)
     settings.update(learning_rate=cfg["optim"]["lr"], gamma=cfg["gamma"], seed=cfg["seed"])
-    env = make_vec_env(cfg["env"]["id"], cfg["env"]["num_envs"])
-    return algorithm("MlpPolicy", env, policy_kwargs=policy, device="cpu", **settings)
+    env = make_env(cfg["env"], cfg["env"]["num_envs"])
+    return algorithm(kind, env, policy_kwargs=policy, device="cpu", **settings)
+
+
+def evaluate(model: Any, job: Job) -> tuple[list[float], list[int]]:
+    """The returns and lengths of deterministic episodes, on as many copies as ours takes."""
+    episodes = job.cfg["eval"]["episodes"]
+    env = make_env(job.cfg["env"], min(episodes, 16), seed=job.cfg["seed"] + 1000)
+    return evaluate_policy(model, env, episodes, return_episode_rewards=True)
+
+
+def race_with_zoo_settings(library: Any, job: Job) -> dict[str, Any]:
+    cfg, race = job.cfg, Race(job)
+    name, copies, frames, settings = ZOO[cfg["env"]["id"]]
+    judged = 0
+
+    def judge(variables: dict[str, Any], _: Any) -> bool:
+        nonlocal judged
+        model = variables["self"]
+        # An on-policy model changes between rollouts, so it is judged at the start of one.
+        is_fresh = variables.get("n_steps", 0) == 0
+        if is_fresh and model.num_timesteps // cfg["eval"]["every"] > judged:
+            judged = model.num_timesteps // cfg["eval"]["every"]
+            race.judge(model.num_timesteps, lambda: fmean(evaluate(model, job)[0]))
+        return True
+
+    def train() -> None:
+        env, algorithm = make_env(cfg["env"], copies), getattr(library, name)
+        model = algorithm("MlpPolicy", env, seed=cfg["seed"], device="cpu", **settings)
+        model.learn(frames, ConvertCallback(judge))
+
+    return race.run(train)
 
 
 def _on_policy(job: Job) -> dict[str, Any]:
@@ -67,7 +117,7 @@ def _off_policy(job: Job, policy: dict[str, Any]) -> dict[str, Any]:
     policy["n_critics"] = cfg["num_critics"]
     if recipe != "crossq":
         settings["tau"] = cfg["tau"]
-    if recipe in ("td3", "droq", "crossq"):
+    if recipe in ("td3", "droq", "redq", "crossq"):
         settings["policy_delay"] = cfg["policy_delay"]
     if recipe == "td3":
         settings["target_policy_noise"] = cfg["loss"]["policy_noise"]

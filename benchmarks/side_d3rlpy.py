@@ -12,8 +12,22 @@ from random_data import FILE
 
 def make_config(job: Job) -> Any:
     cfg, algos = job.cfg, d3rlpy.algos
-    loss, lr = cfg["loss"], cfg["optim"]["lr"]
+    loss, lr = cfg.get("loss"), cfg["optim"]["lr"]
     encoder = d3rlpy.models.VectorEncoderFactory(cfg["model"]["hidden"], cfg["model"]["activation"])
+    plain = {"batch_size": cfg["batch_size"], "learning_rate": lr, "encoder_factory": encoder}
+    if job.recipe == "bc":
+        return algos.BCConfig(policy_type="stochastic", **plain)
+    if job.recipe == "discrete_cql":
+        return algos.DiscreteCQLConfig(alpha=loss["min_q_weight"], **plain)
+    if job.recipe == "decision_transformer":
+        actor, length = cfg["actor"], cfg["model"]["sequence_length"]
+        return algos.DecisionTransformerConfig(
+            **plain | {"batch_size": cfg["batch_size"] // length},
+            **dict.fromkeys(("attn_dropout", "resid_dropout", "embed_dropout"), 0.0),
+            context_size=length,
+            num_heads=actor["heads"],
+            num_layers=actor["layers"],
+        )
     shared = {
         **{key: cfg[key] for key in ("batch_size", "gamma", "tau")},
         **dict.fromkeys(("actor_learning_rate", "critic_learning_rate"), lr),

@@ -2,57 +2,126 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
-from cases import is_offline
-from clock import Clock, Job, answer, instances_of
-from stopwatch import time_to_score
-from torch._inductor.runtime.cache_dir_utils import cache_dir
+from clock import Clock, Job, Stopwatch, Timed, answer, instances_of
+from floor import floor_seconds
+from race import Race, race_by_training
+from torch import Tensor
 
 import torchrl_ext as tx
+from torchrl_ext import cli
 from torchrl_ext.data.collection import Collection
 from torchrl_ext.data.fast_collector import FastCollector
-from torchrl_ext.data.offline import Offline
-from torchrl_ext.training import Update
+from torchrl_ext.graph.compiler import Graph
+from torchrl_ext.training.loop import Loop
 
-COLLECT, DRAW = (Collection, "collect"), (Offline, "advance")
+
+def train(job: Job) -> None:
+    if job.interface == "python":
+        tx.train(job.recipe, *job.overrides)
+    else:
+        cli.main(["train", job.recipe, *job.overrides])
 
 
 def measure(job: Job) -> dict[str, Any]:
-    updates, threads = instances_of(Update), []
+    loops, rounds, call = instances_of(Loop), Loop.__iter__, Graph.__call__
+    clock, in_env = Clock(job, lambda: loops[-1].update.steps), Stopwatch()
+    calls: dict[Graph, tuple[int, Sequence[Tensor]]] = {}
+    figures: dict[str, Any] = {}
 
-    def count_updates() -> int:
-        threads.append(torch.get_num_threads())  # A run puts the count back when it ends.
-        return sum(update.steps for update in updates)
+    def counted(graph: Graph, *arguments: Tensor) -> Any:
+        if graph not in calls:  # It is being built, so the work is not steady yet.
+            clock.restart()
+        calls[graph] = (calls.get(graph, (0,))[0] + 1, arguments)
+        return call(graph, *arguments)
 
-    figures = Clock(job, count_updates).measure(
-        lambda: tx.train(job.recipe, *job.overrides), DRAW if is_offline(job.cfg) else COLLECT
-    )
+    def clocked(loop: Loop) -> Iterator[int]:
+        env = getattr(loop, "env", None)
+        for method in ("step", "reset") if env is not None else ():
+            setattr(env.simulator, method, in_env.timing(getattr(env.simulator, method)))
+        try:
+            for frames in rounds(loop):
+                if not clock.running:
+                    calls.update({graph: (0, each) for graph, (_, each) in calls.items()})
+                    in_env.seconds = 0
+                clock.tick(frames)
+                yield frames
+        except Timed:
+            figures.update(
+                threads=torch.get_num_threads(),
+                parameters=sum(p.numel() for p in loop.update.parameters),
+                eager=[name for name, mode in loop.compiler.modes.items() if mode == "eager"],
+                env_seconds=in_env.seconds,
+            )
+            if job.seconds and loop.compiler.device.type == "cpu":
+                figures["floor_seconds"] = floor_seconds(dict(calls))
+            raise
+
+    with (
+        mock.patch.object(Loop, "__iter__", clocked),
+        mock.patch.object(Graph, "__call__", counted),
+    ):
+        figures = clock.watch(lambda: train(job)) | figures
     if job.cfg["compile"] is True:
+        from torch._inductor.runtime.cache_dir_utils import cache_dir
+
         built = (file.stat().st_mtime > job.launched for file in Path(cache_dir()).rglob("*.so"))
         figures["cache"] = "cold" if any(built) else "warm"
-    parameters = sum(p.numel() for update in updates for p in update.parameters)
-    return figures | {"parameters": parameters, "threads": threads[-1]}
+    return figures
+
+
+def _import_ahead(job: Job) -> None:
+    suite = job.cfg["env"]["suite"]
+    for module in (job.cfg["script"], f"torchrl_ext.envs.{suite}", "torch._inductor.compile_fx"):
+        importlib.import_module(module)
 
 
 def race(job: Job) -> dict[str, Any]:
-    for module in (job.cfg["script"], "torchrl_ext.envs.vmas"):  # Imports are not timed.
-        importlib.import_module(module)
+    _import_ahead(job)
+    if job.cfg["eval"]["every"]:
+        return _race_by_evaluation(job)
     collectors = instances_of(FastCollector)
 
     def ended_returns(views: Any) -> torch.Tensor:
         (group,), after = views.keys(), collectors[0].rollout["next"]
         return after[group, "episode_return"][after["done"][..., 0]]
 
-    return time_to_score(job, lambda: tx.train(job.recipe, *job.overrides), COLLECT, ended_returns)
+    return race_by_training(job, lambda: train(job), (Collection, "collect"), ended_returns)
+
+
+def _race_by_evaluation(job: Job) -> dict[str, Any]:
+    race = Race(job)
+
+    def judge(loop: Loop) -> None:
+        assert loop.evaluator is not None
+        evaluate: Callable[..., dict[str, float]] = loop.evaluator
+        race.judge(loop.frames, lambda: evaluate({})["eval_return"])
+
+    with mock.patch.object(Loop, "_evaluate", judge):
+        return race.run(lambda: train(job))
 
 
 def score(job: Job) -> dict[str, Any]:
     return {"eval_return": tx.train(job.recipe, *job.overrides).eval_return}
 
 
+def chores(job: Job) -> dict[str, Any]:
+    """Seconds for each step of the run's one evaluation, and for each of its checkpoints."""
+    evaluating, saving = Stopwatch(), Stopwatch()
+    with contextlib.ExitStack() as patches:
+        for name, watch in (("_evaluate", evaluating), ("_save", saving)):
+            patches.enter_context(mock.patch.object(Loop, name, watch.timing(getattr(Loop, name))))
+        result = tx.train(job.recipe, *job.overrides)
+    steps = result.summary["eval_length"] * job.cfg["eval"]["episodes"]
+    return {"evaluation": evaluating.seconds / steps, "checkpoint": saving.seconds / saving.calls}
+
+
 if __name__ == "__main__":
-    answer(measure=measure, race=race, score=score)
+    answer(measure=measure, race=race, score=score, chores=chores)

@@ -1,30 +1,35 @@
-"""Prints the frames a second on which RLlib's IMPALA trains: `side_rllib.py SECONDS LEARNERS`."""
+"""One measurement of RLlib's IMPALA, with its learner in the driver, where it is faster."""
 
 from __future__ import annotations
 
-import os
 import runpy
 import sys
 import time
 from pathlib import Path
+from typing import Any
+
+from clock import Job, answer
 
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def frames_per_second(seconds: float, learners: int) -> float:
+def measure(job: Job) -> dict[str, Any]:
     from ray.rllib.algorithms.impala import IMPALAConfig
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
-    model = DefaultModelConfig(fcnet_hiddens=[256, 256], vf_share_layers=False)
+    cfg, runners = job.cfg, job.cfg["collector"]["workers"]
+    copies = cfg["env"]["num_envs"] // runners
+    model = DefaultModelConfig(fcnet_hiddens=cfg["model"]["hidden"], vf_share_layers=False)
     algorithm = (
         IMPALAConfig()
-        .environment("CartPole-v1")
+        .environment(cfg["env"]["id"])
         # With no CPU reserved, it starts on any number of cores.
-        .env_runners(num_env_runners=2, num_envs_per_env_runner=5, num_cpus_per_env_runner=0)
-        .learners(num_learners=learners, num_cpus_per_learner=0)
-        .training(train_batch_size_per_learner=500)
+        .env_runners(num_env_runners=runners, num_cpus_per_env_runner=0)
+        .env_runners(num_envs_per_env_runner=copies, rollout_fragment_length=cfg["rollout_steps"])
+        .learners(num_learners=0, num_cpus_per_learner=0)
+        .training(train_batch_size_per_learner=job.frames_per_round)
         .rl_module(model_config=model)
-        .reporting(min_time_s_per_iteration=2)
+        .reporting(min_time_s_per_iteration=1)
         .build_algo()
     )
 
@@ -34,19 +39,18 @@ def frames_per_second(seconds: float, learners: int) -> float:
 
     while not trained():
         pass
-    first, began = trained(), time.perf_counter()
-    while time.perf_counter() - began < seconds:
+    first, began, startup = trained(), time.perf_counter(), time.time() - job.launched
+    last = trained()
+    while time.perf_counter() - began < job.seconds:
         last = trained()
-    rate = (last - first) / (time.perf_counter() - began)
+    frames, seconds = round(last - first), time.perf_counter() - began
     algorithm.stop()
-    return rate
+    return {"frames": frames, "seconds": seconds, "updates": None, "startup": startup}
 
 
 if __name__ == "__main__":
-    os.environ["OMP_NUM_THREADS"] = "1"
     sys.path.append(str(ROOT))
     # By its path, since the rest of its package needs TorchRL.
     cluster = runpy.run_path(str(ROOT / "torchrl_ext/distributed/cluster.py"))["cluster"]
     with cluster({"address": None}):
-        rate = frames_per_second(float(sys.argv[1]), int(sys.argv[2]))
-    print(rate)
+        answer(measure=measure)

@@ -14,9 +14,9 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from cases import is_offline
+from cases import is_multi_agent, is_offline
 from clock import Job, answer, measure_torch_peer
-from stopwatch import time_to_score
+from race import race_by_training
 from torchrl.collectors import Collector
 from torchrl_offline import offline_config, serve_local_data
 
@@ -150,7 +150,7 @@ def _dqn(job: Job) -> Config:
 
 
 def _actor_critic(job: Job) -> Config:
-    """For SAC, TD3, TQC and CrossQ. Each script reads only the keys that it knows."""
+    """For both SACs, TD3, TQC and CrossQ. Each script reads only the keys that it knows."""
     cfg = job.cfg
     model, optim, loss = cfg["model"], cfg["optim"], cfg["loss"]
     return {
@@ -178,6 +178,7 @@ def _actor_critic(job: Job) -> Config:
             "beta2": optim["betas"][1],
             "loss_function": "l2",
             "alpha_init": loss.get("alpha_init"),
+            "target_entropy_weight": cfg.get("entropy_share"),
             "target_update_polyak": 1 - cfg.get("tau", 0),
             "policy_update_delay": cfg["policy_delay"],
             "policy_noise": loss.get("policy_noise"),
@@ -219,7 +220,9 @@ def _prepare_script(job: Job) -> str:
 
 def measure(job: Job) -> dict[str, Any]:
     script = _prepare_script(job)
-    method = serve_local_data() if is_offline(job.cfg) else _COLLECT
+    method = serve_local_data() if is_offline(job.cfg) else None
+    if is_multi_agent(job.cfg):
+        method = _COLLECT
     figures = measure_torch_peer(job, lambda: runpy.run_path(script, run_name="__main__"), method)
     return figures | {"note": _CANNOT_MATCH.get(job.recipe, "")}
 
@@ -231,7 +234,7 @@ def race(job: Job) -> dict[str, Any]:
     def ended_returns(rollout: Any) -> Any:
         return rollout["next", "agents", "episode_reward"][rollout["next", "done"][..., 0]]
 
-    return time_to_score(job, train, _COLLECT, ended_returns)
+    return race_by_training(job, train, _COLLECT, ended_returns)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""Time this project beside Stable-Baselines3, SBX, BenchMARL, d3rlpy and TorchRL's scripts.
+"""Time this project beside Stable-Baselines3, SBX, BenchMARL, d3rlpy, RLlib and TorchRL's scripts.
 
 Every measurement is one process with the machine to itself. The sides take turns, so that a
 change in the machine's speed reaches them all. Start-up runs from the launch of the process to
-the end of its first round of updates. The peers and the floor always run on the CPU.
+the end of its first round of updates. The peers always run on the CPU.
 It needs Linux.
 """
 
@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from cases import CASES, Case, is_multi_agent, is_off_policy, is_offline, timing
+from cases import CASES, Case, timing
 from clock import Job
 from processes import CORES, launch, make_job, require
 from report import NAMES, Comparison, Measurement, details, summary
@@ -25,14 +25,14 @@ from torchrl_ext.errors import exit_on_mistake
 
 
 def plan(case: Case, args: argparse.Namespace) -> Job:
-    preset = f"preset={case.preset}" if case.preset else "~preset"
-    overrides = [preset, *case.overrides, f"frames={case.frames}"]
+    preset = [f"preset={case.preset}"] if case.preset else ["~preset"] * (case.recipe == "mappo")
+    overrides = [*preset, *case.overrides, f"frames={case.frames}"]
     overrides += [f"device={args.device}", "compile=trace" if args.quick else "compile=true"]
     job = make_job(case.recipe, [*overrides, *args.set], args.seconds)
     untimed, period = timing(
         dataclasses.replace(case, untimed_frames=0) if args.quick else case, job.cfg
     )
-    return dataclasses.replace(job, untimed_frames=untimed, period=period)
+    return dataclasses.replace(job, untimed_frames=untimed, period=period, interface=case.interface)
 
 
 def measure(side: str, job: Job, threads: int | None, variables: dict[str, str]) -> Measurement:
@@ -44,9 +44,7 @@ def measure(side: str, job: Job, threads: int | None, variables: dict[str, str])
 
 
 def compare(case: Case, job: Job, args: argparse.Namespace) -> Comparison:
-    replays = is_off_policy(job.cfg) or is_offline(job.cfg)
-    has_floor = replays and not is_multi_agent(job.cfg) and args.device == "cpu"
-    sides = ["ours", *["floor"] * has_floor, *case.peers]
+    sides = ["ours", *case.peers]
     runs: dict[str, list[Measurement]] = {side: [] for side in sides if side in args.sides}
     with tempfile.TemporaryDirectory() as cache:
         variables = {"TORCHINDUCTOR_CACHE_DIR": cache} if args.cold else {}

@@ -1,10 +1,20 @@
 .PHONY: benchmark benchmark-actors benchmark-memory benchmark-time-to-score scores
+.PHONY: benchmark-growth benchmark-wide scores-beside-sb3
+PEERS := .venv/.installed-dev $(patsubst %,.venv-%/.installed,peers benchmarl d3rlpy rllib)
 
-# Speed beside Stable-Baselines3, SBX, BenchMARL and TorchRL's example scripts.
-benchmark: .venv/.installed-dev .venv-peers/.installed .venv-benchmarl/.installed .venv-d3rlpy/.installed
+# Speed beside Stable-Baselines3, SBX, BenchMARL, d3rlpy, RLlib and TorchRL's example scripts.
+benchmark: $(PEERS)
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
-# Wall time until MAPPO reaches a return on VMAS balance, beside TorchRL's example script.
+# Every script on a small and a large task that nobody tuned for.
+benchmark-wide: $(PEERS)
+	$(BIN)/python benchmarks/wide.py $(ARGS)
+
+# Time and memory at ten times the frames, copies, agents and buffer size.
+benchmark-growth: .venv/.installed-dev
+	$(BIN)/python benchmarks/growth.py $(ARGS)
+
+# Wall time to a score, with each side on its own tuned settings.
 benchmark-time-to-score: .venv/.installed-dev .venv-peers/.installed
 	$(BIN)/python benchmarks/time_to_score.py $(ARGS)
 
@@ -14,28 +24,31 @@ benchmark-memory: .venv/.installed-dev
 scores: .venv/.installed-dev
 	$(BIN)/python benchmarks/scores.py $(ARGS)
 
+scores-beside-sb3: .venv/.installed-dev .venv-peers/.installed
+	$(BIN)/python benchmarks/beside_sb3.py $(ARGS)
+
 .venv-peers/.installed: benchmarks/peers.txt constraints.txt
 	test -x .venv-peers/bin/python || $(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --requirement $<
+	.venv-peers/bin/python -m pip install --quiet --constraint constraints.txt --requirement $<
 	touch $@
 
 # BenchMARL needs an older TorchRL. It also asks for torchvision and av, but only for videos.
 .venv-benchmarl/.installed: benchmarks/benchmarl.txt
 	test -x .venv-benchmarl/bin/python || $(PYTHON) -m venv .venv-benchmarl
-	.venv-benchmarl/bin/python -m pip install --quiet --no-compile --requirement $<
+	.venv-benchmarl/bin/python -m pip install --quiet --requirement $<
 	.venv-benchmarl/bin/python -m pip install --quiet --no-deps benchmarl==1.5.2
 	touch $@
 
 .venv-d3rlpy/.installed: benchmarks/d3rlpy.txt
 	test -x .venv-d3rlpy/bin/python || $(PYTHON) -m venv .venv-d3rlpy
-	.venv-d3rlpy/bin/python -m pip install --quiet --no-compile --requirement $<
+	.venv-d3rlpy/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
-# Actors and learners: ARGS is rllib, scaling or intake.
-benchmark-actors: .venv/.installed-dev .venv-rllib/.installed
+# Actors and learners: ARGS is scaling or intake.
+benchmark-actors: .venv/.installed-dev
 	$(BIN)/python benchmarks/actors.py $(ARGS)
 
 .venv-rllib/.installed: benchmarks/rllib.txt
 	test -x .venv-rllib/bin/python || $(PYTHON) -m venv .venv-rllib
-	.venv-rllib/bin/python -m pip install --quiet --no-compile --requirement $<
+	.venv-rllib/bin/python -m pip install --quiet --requirement $<
 	touch $@

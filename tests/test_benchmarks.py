@@ -18,8 +18,7 @@ def runs(*speeds, updates_per_frame=1, **figures):
 
 def test_the_ratio_is_of_medians_and_against_the_fastest_peer():
     sides = {
-        "ours": runs(300, 900, 330),
-        "floor": runs(660),
+        "ours": runs(300, 900, 330, floor_seconds=1.0),
         "sb3": runs(100, 500, 90),
         "sbx": runs(110, 105, 120),
     }
@@ -34,19 +33,20 @@ def test_the_ratio_is_of_medians_and_against_the_fastest_peer():
 
 
 @pytest.mark.parametrize(
-    ("others", "floor_goal", "verdict"),
+    ("others", "floor_seconds", "floor_goal", "verdict"),
     [
-        ({"sbx": runs(200)}, None, "met"),
-        ({"sbx": runs(201)}, None, "missed"),
-        ({"sbx": runs(201), "floor": runs(389)}, None, "missed"),
-        ({"sbx": runs(201), "floor": runs(389)}, 1.3, "met by the floor"),
-        ({"sbx": runs(201), "floor": runs(391)}, 1.3, "missed"),
-        ({"sbx": runs(100, updates_per_frame=2)}, None, "void: update counts differ"),
-        ({}, 1.3, "not compared"),
+        ({"sbx": runs(200)}, None, None, "met"),
+        ({"sbx": runs(201)}, None, None, "missed"),
+        ({"sbx": runs(201)}, 1.54, None, "missed"),
+        ({"sbx": runs(201)}, 1.54, 1.3, "met by the floor"),
+        ({"sbx": runs(201)}, 1.53, 1.3, "missed"),
+        ({"sbx": runs(100, updates_per_frame=2)}, None, None, "void: update counts differ"),
+        ({}, None, 1.3, "not compared"),
     ],
 )
-def test_the_verdict(others, floor_goal, verdict):
-    assert Comparison({"ours": runs(300), **others}, 1.5, floor_goal).verdict == verdict
+def test_the_verdict(others, floor_seconds, floor_goal, verdict):
+    ours = runs(300, floor_seconds=floor_seconds)
+    assert Comparison({"ours": ours, **others}, 1.5, floor_goal).verdict == verdict
 
 
 def test_cold_and_warm_starts_are_not_mixed():
@@ -66,7 +66,7 @@ def test_cold_and_warm_starts_are_not_mixed():
     ],
 )
 def test_seeds_that_never_reach_the_score_count_in_the_median(ours, peer, verdict):
-    assert report["Race"](ours, peer, cap=200, goal=0.5).verdict == verdict
+    assert report["RaceTimes"](ours, peer, cap=200, goal=0.5).verdict == verdict
 
 
 def test_benchmarl_runs_on_our_versions_of_all_but_torchrl():
