@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from hydra._internal.hydra import Hydra
 from hydra.types import RunMode
@@ -16,6 +17,9 @@ from torchrl_ext.config.loader import Loader
 from torchrl_ext.errors import UsageError, exit_on_mistake
 from torchrl_ext.recipes import Function, Recipe, Target
 
+if TYPE_CHECKING:
+    from torchrl_ext.training.base_run import BaseRun
+
 
 class Script(Recipe):
     def main(self) -> None:
@@ -24,14 +28,17 @@ class Script(Recipe):
             launch(self, sys.argv[1:])
 
 
-def recipe(name: str, starts_runs: bool = False) -> Callable[[Function], Script]:
+def recipe(
+    name: str, starts_runs: bool = False, run: type[BaseRun] | None = None
+) -> Callable[[Function], Script]:
     """Make `function(cfg, run)` a recipe whose config is `name`.yaml.
 
+    `run` is the class of its second argument, if that is not `Run`.
     One that `starts_runs` of other recipes is `function(cfg)`, and returns its own `Result`.
     """
     if not isinstance(name, str):
         raise UsageError('Give the recipe the name of its config: @recipe("name").')
-    return lambda function: Script(name, function, starts_runs)
+    return lambda function: Script(name, function, starts_runs, run)
 
 
 def launch(own: Recipe | None, argv: Sequence[str]) -> None:

@@ -18,6 +18,7 @@ from torchrl_ext.config.loader import ConfigDirs, folders_of
 from torchrl_ext.errors import UsageError
 
 if TYPE_CHECKING:
+    from torchrl_ext.training.base_run import BaseRun
     from torchrl_ext.training.loop import OnEvaluation
     from torchrl_ext.training.result import Result
 
@@ -25,7 +26,14 @@ Function = Callable[..., Any]
 
 
 class Recipe:
-    def __init__(self, name: str, function: Function, starts_runs: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        function: Function,
+        starts_runs: bool = False,
+        run: type[BaseRun] | None = None,
+    ) -> None:
+        self._run = run
         self.name, self.function, self._starts_runs = name, function, starts_runs
         self.__doc__ = function.__doc__ or function.__globals__.get("__doc__")
         # A user's own recipe has a `script` name and may have its config beside its file.
@@ -43,7 +51,7 @@ class Recipe:
 
         if self._starts_runs:
             return self.function(cfg)
-        return finished(cfg) or Run.execute(self.function, cfg, on_evaluation)
+        return finished(cfg) or (self._run or Run).execute(self.function, cfg, on_evaluation)
 
 
 def train(
