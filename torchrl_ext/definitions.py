@@ -14,6 +14,8 @@ import cloudpickle
 from torchrl_ext import registry
 from torchrl_ext.errors import UsageError
 
+_REGISTRIES = ("envs", "models", "tasks")
+
 
 class Definitions:
     """The envs, models and `__main__` objects that the text of `config` names.
@@ -30,8 +32,7 @@ class Definitions:
         found = {
             "main": {n: main[n] for n in re.findall(r"__main__[.:](\w+)", self._text) if n in main},
             "gym": {name: gym_ids[name] for name in words & gym_ids.keys()},
-            "envs": registry.envs.named_in(self._text),
-            "models": registry.models.named_in(self._text),
+            **{kind: getattr(registry, kind).named_in(self._text) for kind in _REGISTRIES},
         }
         return _define, (self._text, str(Path.cwd()), sys.path, packed(found))
 
@@ -52,9 +53,9 @@ def _define(text: str, folder: str, path: list[str], found_bytes: bytes) -> Defi
     sys.path += [entry for entry in path if entry not in sys.path]
     found = pickle.loads(found_bytes)
     vars(sys.modules["__main__"]).update(found["main"])
-    for kind, register in (("envs", registry.register_env), ("models", registry.register_model)):
+    for kind in _REGISTRIES:
         for name, factory in found[kind].items():
-            register(name)(factory)
+            getattr(registry, kind).register(name)(factory)
     if found["gym"]:
         sys.modules["gymnasium"].registry.update(found["gym"])
     return Definitions(text)
