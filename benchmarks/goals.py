@@ -55,9 +55,11 @@ GOALS = [
     Goal(f"mappo {MPE}_speaker_listener_v4", -20),
     Goal(TAG, 30, metric="eval_return/adversary", against_random="agent"),
     Goal(TAG, -14, metric="eval_return/agent", against_random="adversary"),
-    Goal("masac env.id=navigation", 2),
-    Goal("maddpg env.id=navigation", 2),
-    Goal("qmix env.id=navigation", 2),
+    Goal("ippo preset=vmas env.id=navigation", 2),
+    *(
+        Goal(f"{recipe} env.id=navigation", 2)
+        for recipe in ("masac", "isac", "maddpg", "iddpg", "qmix", "vdn", "iql_marl")
+    ),
     Goal(f"ippo preset=board_game {TIC_TAC_TOE}", 0.02, is_ceiling=True, metric="eval_loss_rate"),
     *(Goal(f"{recipe} {CARTPOLE}", 475) for recipe in ("apex", "r2d2", "impala")),
     Goal(f"sac_async {PENDULUM} frames=12000 model.hidden=[64,64]", -200),

@@ -91,7 +91,7 @@ class BatchedEnv(EnvBase):
     def actions_in(self, tensordict: TensorDictBase) -> Arrays:
         """Inside their bounds, which a transform's arithmetic may have overshot."""
         return {
-            group.key(*key): fitted(tensordict[group.key(*key)].numpy(force=True), leaf)
+            group.key(*key): fitted(tensordict.get(group.key(*key)).numpy(force=True), leaf)
             for group in self.simulator.groups
             for key, leaf in group.actions.items()
         }
@@ -108,14 +108,22 @@ class BatchedEnv(EnvBase):
             self.simulator.close()
 
     def _to_tensordict(self, arrays: Arrays) -> TensorDictBase:
-        result = TensorDict(batch_size=self.batch_size)
+        # TorchRL writes into these tensors at a reset, so they cannot share the arrays.
+        tensors = {key: torch.from_numpy(array.copy()) for key, array in arrays.items()}
+        result = TensorDict._new_unsafe(
+            {key[0]: tensor for key, tensor in tensors.items() if len(key) == 1}, self.batch_size
+        )
         for group in self.simulator.groups:
             if group.agents:
                 result[group.name] = TensorDict(batch_size=(*self.batch_size, *group.shape))
-        for key, array in arrays.items():
-            # TorchRL writes into these tensors at a reset, so they cannot share the arrays.
-            result[key] = torch.tensor(array)
+        for key, tensor in tensors.items():
+            if len(key) > 1:
+                result.set(key, tensor)
         return result
+
+    @classmethod
+    def _complete_done(cls, done_spec: Composite, data: TensorDictBase) -> TensorDictBase:
+        return data  # `Episodes` sets every flag.
 
 
 class Stepper(Protocol):
@@ -136,7 +144,7 @@ def stepper_for(env: EnvBase) -> Stepper:
 
 class _TransformedStepper:
     def __init__(self, env: EnvBase) -> None:
-        self._env = env
+        self._env, self._action_keys = env, [as_key(key) for key in env.action_keys]
         self._carrier = TensorDict()
         self.now: Arrays = {}
 
@@ -148,10 +156,10 @@ class _TransformedStepper:
         return self._carry(self._env.reset(self._carrier.set("_reset", mask)))
 
     def step_and_reset(self, actions: Arrays) -> tuple[Arrays, Arrays]:
-        for key in self._env.action_keys:
-            self._carrier[key] = torch.from_numpy(actions[as_key(key)])
+        for key in self._action_keys:
+            self._carrier.set(key, torch.from_numpy(actions[key]))
         stepped, following = self._env.step_and_maybe_reset(self._carrier)
-        return to_arrays(stepped["next"]), self._carry(following)
+        return to_arrays(stepped.get("next")), self._carry(following)
 
     def _carry(self, tensordict: TensorDictBase) -> Arrays:
         self._carrier, self.now = tensordict, to_arrays(tensordict)
