@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from torchrl_ext.errors import UsageError
 
 TOKEN_VARIABLE = "TORCHRL_EXT_TOKEN"
+_DIRECT = re.compile(r"(localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?", re.IGNORECASE)
 
 
 def read_token() -> str:
@@ -52,6 +53,9 @@ def refusal(headers: Mapping[str, str], token: str) -> tuple[int, str] | None:
     is_browser = headers.get("user-agent", "").startswith("Mozilla/")
     if is_browser or "origin" in headers or "sec-fetch-site" in headers:
         return 403, "This server does not answer web pages."
+    # A page can also point its own name at loopback, and then passes for a local client.
+    if not (token or _DIRECT.fullmatch(headers.get("host", "localhost"))):
+        return 403, "Without a token, this server answers only to localhost or its IP address."
     return None
 
 

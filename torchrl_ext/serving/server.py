@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hmac
-import ipaddress
 import json
 import re
 import socket
@@ -15,9 +13,9 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
+from torchrl_ext import access
 from torchrl_ext.envs import http_messages
 from torchrl_ext.envs.http_messages import MessageError
-from torchrl_ext.envs.wire import TOKEN_VARIABLE
 from torchrl_ext.errors import UsageError, notify
 from torchrl_ext.serving.sessions import Body, Sessions
 
@@ -34,11 +32,7 @@ class EnvServer(socketserver.ThreadingTCPServer):
     def __init__(
         self, config: Mapping[str, Any], host: str = "127.0.0.1", port: int = 0, token: str = ""
     ) -> None:
-        if not (token or _is_loopback(host)):
-            raise UsageError(
-                f"Other machines could reach {host or 'every address'}. Put a token in "
-                f"{TOKEN_VARIABLE}, here and for the trainer."
-            )
+        access.check_exposure(host, token)
         self.token, self.sessions, self.lock = token, Sessions(config), threading.Lock()
         self.sessions.close(self.sessions.open({"copies": 1})["session"])  # Mistakes show at once.
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -47,19 +41,12 @@ class EnvServer(socketserver.ThreadingTCPServer):
         except (OSError, OverflowError) as error:
             cause = getattr(error, "strerror", error)
             raise UsageError(f"Cannot serve at {host}:{port}: {cause}.") from None
-        shown = f"[{host}]" if ":" in host else host
-        self.address = f"http://{shown}:{self.server_address[1]}"
+        self.address = f"http://{access.host_and_port(host, self.server_address[1])}"
 
     def server_close(self) -> None:
         super().server_close()
         with self.lock:
             self.sessions.close_all()
-
-
-def _is_loopback(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 class _Handler(socketserver.StreamRequestHandler):
@@ -85,11 +72,8 @@ class _Handler(socketserver.StreamRequestHandler):
         return not is_last
 
     def _body(self, headers: Mapping[str, str]) -> Body:
-        token, given = self.server.token, headers.get("authorization", "")
-        if token and not hmac.compare_digest(given.encode(), f"Bearer {token}".encode()):
-            raise MessageError(401, "This server needs its token.")
-        if "origin" in headers:  # Any page that the user visits can reach loopback.
-            raise MessageError(403, "This server does not answer web pages.")
+        if refusal := access.refusal(headers, self.server.token):
+            raise MessageError(*refusal)
         content = http_messages.read_body(self.rfile, headers, LARGEST_REQUEST, to_end=False)
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(body := json.loads(content or "{}"), dict):

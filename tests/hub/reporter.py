@@ -1,0 +1,15 @@
+"""A worker that only reports: each line of input is a step and a reward."""
+
+import sys
+from pathlib import Path
+
+from torchrl_ext.llm.metrics import Metrics
+from torchrl_ext.llm.metrics_log import SharedLog
+
+address, name, folder = sys.argv[1:]
+metrics = Metrics(address, "run", "sums", name, lambda: SharedLog(Path(folder), "run", "sums"))
+for line in sys.stdin:
+    step, reward = line.split()
+    metrics.record(int(step), {"reward": float(reward)})
+    metrics.flush()
+metrics.close()

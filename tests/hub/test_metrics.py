@@ -1,0 +1,198 @@
+import contextlib
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import zmq
+from hub_tools import eventually, process_of, running_hub
+
+from torchrl_ext.llm.hub import aggregation
+from torchrl_ext.llm.hub.aggregation import Series
+from torchrl_ext.llm.hub.messages import Note, Report
+from torchrl_ext.llm.metrics import Metrics
+from torchrl_ext.llm.metrics_log import SharedLog
+
+
+def tell(series, now, instance, rewards=(), **fields):
+    reports = [Report(step, {"reward": reward}) for step, reward in dict(rewards).items()]
+    note = Note(run_key="run", env_type="sums", instance=instance, reports=reports, **fields)
+    return series.hear(note, now)
+
+
+@pytest.fixture
+def series():
+    series = Series("sums", timeout=60, now=0)
+    for instance in "abc":
+        tell(series, 0, instance)
+    return series
+
+
+def means(series, now, instance="a", logged=-1):
+    rows = tell(series, now, instance, logged=logged).rows
+    return {step: row["sums/aggregated/reward_mean"] for step, row in rows}
+
+
+def test_a_step_waits_for_every_instance_and_goes_to_the_first_alone(series):
+    tell(series, 10, "a", {0: 1})
+    tell(series, 10, "b", {0: 2})
+    assert means(series, 69) == {}
+    answer = tell(series, 69, "c", {0: 6})
+    assert (answer.logs, answer.rows) == (False, [])
+    ((step, row),) = tell(series, 69, "a", logged=-1).rows
+    summary = {"mean": 3, "std": (14 / 3) ** 0.5, "min": 1, "max": 6}
+    expected = {f"sums/aggregated/reward_{kind}": value for kind, value in summary.items()}
+    expected |= {f"sums/instances/{name}/reward": r for name, r in {"a": 1, "b": 2, "c": 6}.items()}
+    expected |= {"sums/reporting": 3, "sums/late_reports": 0}
+    assert (step, row) == (0, pytest.approx(expected))
+
+
+def test_a_step_times_out_and_a_report_after_that_is_counted_but_not_logged(series):
+    tell(series, 10, "a", {0: 1, 1: 1})
+    assert means(series, 70) == {0: 1, 1: 1}
+    for instance in "abc":
+        tell(series, 71, instance, {1: 9, 2: 5})
+    rows = tell(series, 71, "a", logged=1).rows
+    assert [(step, row["sums/late_reports"]) for step, row in rows] == [(2, 2)]
+
+
+def test_nobody_waits_for_an_instance_that_skipped_the_step_left_or_joined_after_it(series):
+    tell(series, 10, "a", {0: 1})
+    tell(series, 11, "d")
+    tell(series, 11, "b", {1: 5})
+    tell(series, 11, "c", is_leaving=True)
+    assert means(series, 11) == {0: 1}
+
+
+def test_a_new_logger_gets_the_rows_that_its_log_lacks_whatever_the_old_one_claimed(series):
+    for instance in "abc":
+        tell(series, 10, instance, {0: 0, 1: 1, 2: 2})
+    assert means(series, 10, logged=2) == {}
+    del series.instances["a"]
+    assert tell(series, 11, "b").logs
+    assert means(series, 11, "b", logged=0) == {1: 1, 2: 2}
+
+
+def logged(folder):
+    path = folder / "sums-run.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def test_three_processes_give_one_series_with_one_slow_one_late_and_the_logger_killed(tmp_path):
+    with running_hub(tmp_path) as hub, contextlib.ExitStack() as stack:
+
+        def join(name):
+            script = Path(__file__).with_name("reporter.py")
+            command = sys.executable, script, hub.metrics_address, name, tmp_path
+            worker = stack.enter_context(process_of(*command, stdin=subprocess.PIPE))
+            eventually(lambda: name in instances())
+            return worker
+
+        def instances():
+            series = hub.relay.series.get(("run", "sums"))
+            return series.instances if series else {}
+
+        def report(worker, rewards):
+            for step, reward in rewards.items():
+                print(step, reward, file=worker.stdin, flush=True)
+
+        first, slow = join("first"), join("slow")
+        report(first, {0: 1, 1: 2})
+        eventually(lambda: instances()["first"].reported == 1)
+        report(slow, {0: 3})
+        eventually(lambda: logged(tmp_path))
+        late = join("late")
+        assert [row["step"] for row in logged(tmp_path)] == [0]
+        report(slow, {1: 4})
+        eventually(lambda: len(logged(tmp_path)) == 2)
+        report(first, {2: 3})
+        report(late, {2: 10, 3: 11, 4: 12})
+        eventually(lambda: instances()["first"].reported == 2)
+        first.kill()
+        report(slow, {2: 5, 3: 7, 4: 8})
+        for worker in (slow, late):
+            worker.stdin.close()
+        assert (slow.wait(), late.wait()) == (0, 0)
+    rows = logged(tmp_path)
+    assert [row["step"] for row in rows] == [0, 1, 2, 3, 4]
+    assert [row["sums/reporting"] for row in rows] == [2, 2, 3, 2, 2]
+    assert [row["sums/aggregated/reward_mean"] for row in rows] == pytest.approx([2, 3, 6, 9, 10])
+    assert [row.get("sums/instances/first/reward") for row in rows] == [1, 2, 3, None, None]
+    assert [row.get("sums/instances/late/reward") for row in rows] == [None, None, 10, 11, 12]
+
+
+@pytest.fixture
+def connect(tmp_path, monkeypatch):
+    monkeypatch.setattr(aggregation, "SECONDS_TO_GATHER", 0)
+
+    def connect(hub, name, open_log=lambda: SharedLog(tmp_path, "run", "sums")):
+        return Metrics(hub.metrics_address, "run", "sums", name, open_log)
+
+    return connect
+
+
+def test_a_steps_finite_values_are_averaged_and_closing_logs_the_last(tmp_path, connect):
+    with running_hub(tmp_path) as hub:
+        metrics = connect(hub, "a")
+        for step, reward in [(0, 1), (0, 2), (0, float("nan")), (3, 5), (1, 100)]:
+            metrics.record(step, {"reward": reward})
+        metrics.close()
+    rewards = {row["step"]: row["sums/instances/a/reward"] for row in logged(tmp_path)}
+    assert rewards == {0: 1.5, 3: 5}
+
+
+def test_an_instance_whose_log_fails_hands_over(tmp_path, connect, capsys):
+    with running_hub(tmp_path) as hub:
+        broken = connect(hub, "a", lambda: 1 / 0)
+        broken.record(0, {"reward": 1})
+        broken.close()
+        heir = connect(hub, "b")
+        heir.close()
+    assert [row["sums/instances/a/reward"] for row in logged(tmp_path)] == [1]
+    assert "a leaves logging to other instances" in capsys.readouterr().err
+
+
+def test_the_socket_ignores_pickles_and_wrong_tokens(tmp_path, connect, monkeypatch, capsys):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "unpickled",)
+
+    with running_hub(tmp_path, token="s3cret") as hub:
+        with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
+            socket.connect(hub.metrics_address)
+            for message in (pickle.dumps(Touch()), b"", b"\x91" * 100_000):
+                socket.send(message)
+        for token in ("wrong", "s3cret"):
+            monkeypatch.setenv("TORCHRL_EXT_TOKEN", token)
+            metrics = connect(hub, token)
+            metrics.record(0, {"reward": len(token)})
+            metrics.close()
+    assert [row["sums/aggregated/reward_mean"] for row in logged(tmp_path)] == [6]
+    assert "The hub did not take wrong's last metrics" in capsys.readouterr().err
+    assert not (tmp_path / "unpickled").exists()
+
+
+def test_the_log_drops_a_torn_line_and_takes_no_step_twice(tmp_path):
+    old = SharedLog(tmp_path, "run", "sums")
+    old.write(0, {"x": 0})
+    with old.path.open("a") as file:
+        file.write('{"step": 1, "x"')
+    new = SharedLog(tmp_path, "run", "sums")
+    assert new.last_step() == 0
+    for log in (new, old):
+        log.write(1, {"x": 1})
+    assert logged(tmp_path) == [{"step": 0, "x": 0}, {"step": 1, "x": 1}]
+
+
+@pytest.mark.slow
+def test_every_instance_opens_the_same_wandb_run(tmp_path):
+    for step in range(2):
+        log = SharedLog(tmp_path, "run", "sums", {"mode": "offline", "project": "p"})
+        log.write(step, {"sums/instances/a/reward": step})
+        log.close()
+    records = list(tmp_path.glob("wandb/offline-run-*/*.wandb"))
+    assert len({record.name for record in records}) == 1
+    assert b"sums/instances/a/reward" in records[-1].read_bytes()

@@ -1,0 +1,101 @@
+"""The hub's state on disk. The groups' contents live only here, which keeps memory flat."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from torchrl_ext.errors import UsageError
+from torchrl_ext.llm.hub.messages import RefusedError
+
+# A commit reaches the operating system before it returns, which is what outlives a kill.
+_SETUP = """
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA page_size = 16384;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+PRAGMA secure_delete = OFF;
+BEGIN EXCLUSIVE;
+CREATE TABLE IF NOT EXISTS groups (
+    id INTEGER PRIMARY KEY, env INTEGER, size INTEGER, version INTEGER, json BLOB
+);
+CREATE TABLE IF NOT EXISTS state (id INTEGER PRIMARY KEY, json BLOB);
+COMMIT;
+"""
+
+
+class Entry(NamedTuple):
+    """All that is kept in memory of a group. Ids rise in the order of arrival."""
+
+    id: int
+    env: int | None
+    size: int
+    version: int
+    length: int
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "hub.sqlite"
+        self._served: list[Entry] = []
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if not self.path.exists():  # Closing a file would drop this process's locks on it.
+                self.path.touch(0o600)
+            self._database = sqlite3.connect(self.path, timeout=0)
+            self._database.executescript(_SETUP)
+        except (OSError, sqlite3.Error) as error:
+            is_taken = getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY"
+            cause = "another hub is using it" if is_taken else error
+            raise UsageError(f"Cannot open {self.path}: {cause}. Give another --dir.") from None
+
+    def state(self) -> bytes | None:
+        row = self._database.execute("SELECT json FROM state").fetchone()
+        return row and row[0]
+
+    def entries(self) -> list[Entry]:
+        query = "SELECT id, env, size, version, length(json) FROM groups ORDER BY id"
+        return [Entry(*row) for row in self._database.execute(query)]
+
+    def read(self, entry: Entry) -> bytes:
+        query = "SELECT json FROM groups WHERE id = ?"
+        return self._database.execute(query, (entry.id,)).fetchone()[0]
+
+    def write(
+        self,
+        state: bytes | None = None,
+        added: Iterable[tuple[Entry, bytes]] = (),
+        removed: Iterable[Entry] = (),
+    ) -> None:
+        """All of it, or none of it and a refusal."""
+        with self._transaction() as database:
+            for entry in (*self._served, *removed):
+                database.execute("DELETE FROM groups WHERE id = ?", (entry.id,))
+            for entry, text in added:
+                database.execute("INSERT INTO groups VALUES (?, ?, ?, ?, ?)", (*entry[:4], text))
+            if state is not None:
+                database.execute("REPLACE INTO state VALUES (0, ?)", (state,))
+        self._served.clear()
+
+    def forget(self, served: Iterable[Entry], state: bytes) -> None:
+        """On a full disk this waits for the next write, so the trainer can still drain the hub."""
+        self._served.extend(served)
+        with contextlib.suppress(RefusedError):
+            self.write(state)
+
+    def close(self) -> None:
+        self._database.close()
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._database:
+                yield self._database
+        except sqlite3.OperationalError as error:
+            with contextlib.suppress(sqlite3.Error):  # Lets the next write reuse the log's space.
+                self._database.execute("PRAGMA wal_checkpoint(RESTART)")
+            reason = f"Nothing was stored, as the hub cannot write {self.path}: {error}."
+            raise RefusedError(507, reason) from None
