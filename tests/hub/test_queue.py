@@ -199,7 +199,7 @@ def test_the_clients_of_a_trainer_and_a_worker(start):
 
 def test_a_client_says_when_no_hub_answers(tmp_path):
     with running_hub(tmp_path) as hub:
-        client = TrainerClient(hub.address, patience=0)
+        client = TrainerClient(hub.address, patience=1e6, must_stop=lambda: True)
     with pytest.raises(UsageError, match="Start one with: torchrl-ext hub"):
         client.status()
     with pytest.raises(UsageError, match="address is like"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -35,13 +35,21 @@ class _Batch(msgspec.Struct):
 
 
 class _Client:
-    """A hub that is down, as while it restarts, is tried again for `patience` seconds."""
+    """A hub that is down, as while it restarts, is tried again for `patience` seconds.
 
-    def __init__(self, address: str = DEFAULT_ADDRESS, patience: float = 60) -> None:
+    The trying ends sooner once `must_stop` says so.
+    """
+
+    def __init__(
+        self,
+        address: str = DEFAULT_ADDRESS,
+        patience: float = 60,
+        must_stop: Callable[[], bool] = lambda: False,
+    ) -> None:
         if re.search("[@?#]", address):  # The message must not repeat what may be a secret.
             raise UsageError(f"The hub's address is saved, so put its token in {TOKEN_VARIABLE}.")
         self.address = (address if "://" in address else f"http://{address}").rstrip("/")
-        self._patience, self._session = patience, requests.Session()
+        self._patience, self._must_stop, self._session = patience, must_stop, requests.Session()
         self._session.trust_env = False  # A proxy would see the prompts and the token.
         self._session.headers["Content-Type"] = "application/json"
         if token := read_token():
@@ -80,7 +88,7 @@ class _Client:
                 ) from None
             except requests.RequestException:
                 silence = f"No hub answers at {self.address}."
-                if time.monotonic() >= deadline:
+                if time.monotonic() >= deadline or self._must_stop():
                     raise UsageError(f"{silence} Start one with: torchrl-ext hub") from None
                 if not has_said:
                     notify(f"{silence} Trying for {self._patience:g} s.")
