@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import math
 import time
 from collections import deque
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
+import gymnasium
 import torch
 from clock import Job, Method, Timed
 
@@ -20,6 +22,10 @@ class Race:
     def __init__(self, job: Job) -> None:
         assert job.score is not None
         self._score, self._cap = job.score, job.seconds
+        # What either side would import on first use: torch's optimisers and tracer, and the env.
+        importlib.import_module("torch._dynamo")
+        if job.cfg["env"]["suite"] == "gym":
+            gymnasium.make(job.cfg["env"]["id"]).close()
         self._curve: list[dict[str, float]] = []
         self._started, self._reached = 0.0, False
 

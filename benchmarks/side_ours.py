@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -43,7 +43,7 @@ def measure(job: Job) -> dict[str, Any]:
         return call(graph, *arguments)
 
     def clocked(loop: Loop) -> Iterator[int]:
-        env = getattr(loop, "env", None)
+        env = getattr(loop.subject, "_env", None)
         for method in ("step", "reset") if env is not None else ():
             setattr(env.simulator, method, in_env.timing(getattr(env.simulator, method)))
         try:
@@ -100,9 +100,7 @@ def _race_by_evaluation(job: Job) -> dict[str, Any]:
     race = Race(job)
 
     def judge(loop: Loop) -> None:
-        assert loop.evaluator is not None
-        evaluate: Callable[..., dict[str, float]] = loop.evaluator
-        race.judge(loop.frames, lambda: evaluate({})["eval_return"])
+        race.judge(loop.frames, lambda: (loop.subject.evaluate(bool) or {})["eval_return"])
 
     with mock.patch.object(Loop, "_evaluate", judge):
         return race.run(lambda: train(job))
