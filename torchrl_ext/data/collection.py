@@ -67,6 +67,7 @@ class Collection:
         self._make_env, self._config, self._seed, self._compiler = make_env, config, seed, compiler
         self._collector: BaseCollector | None = None
         self._rounds: Iterator[TensorDictBase] = iter(())
+        self._is_mid_round = False  # It stays so after a round that fails.
         self._rollout = TensorDict()
         self._arrays: Arrays = {}
         self._floats: Arrays = {}
@@ -81,7 +82,9 @@ class Collection:
         """The next round, as `{group name: view}` of shape `[copies, steps]`, on the CPU."""
         if self.self_play:
             self.self_play.before_round(self.frames)
+        self._is_mid_round = True
         self._fill()
+        self._is_mid_round = False
         self.frames += self.frames_per_round
         return self.views
 
@@ -189,10 +192,10 @@ class Collection:
         return transform_state(self.env)
 
     def state_dict(self) -> dict[str, Any]:
-        is_fast = isinstance(self._collector, FastCollector)
+        has_state = isinstance(self._collector, FastCollector) and not self._is_mid_round
         return {
             "frames": self.frames,
-            "collector": self._started().state_dict() if is_fast else None,
+            "collector": self._started().state_dict() if has_state else None,
             "pending": self._pending,
             "self_play": self.self_play.state_dict() if self.self_play else None,
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import multiprocessing
 import os
@@ -15,9 +16,12 @@ from torchrl.weight_update import SharedMemWeightSyncScheme
 from torchrl_ext.definitions import Definitions
 from torchrl_ext.envs import EnvMaker
 from torchrl_ext.envs.spaces import Key
+from torchrl_ext.envs.watchdog import watching
 from torchrl_ext.errors import UsageError
 from torchrl_ext.models import Controller
 from torchrl_ext.seeding import derive_seed, seed_everything
+
+_until_exit = contextlib.ExitStack()
 
 
 def _options(policy: Controller) -> dict[str, Any]:
@@ -76,6 +80,7 @@ def _worker_env(
         seed_everything(derive_seed(seed, "policy"))
         # Ctrl-C and `timeout` signal a whole process group. The run saves, then ends its workers.
         os.setpgrp()
+        _until_exit.enter_context(watching(make_env.config["timeout"]))
     return _with_memory(make_env(seed, copies, trains=True), memory)
 
 

@@ -25,6 +25,7 @@ from torchrl_ext.envs.episodes import (
 )
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, as_key, choices, fitted, to_spec
+from torchrl_ext.envs.watchdog import env_call
 
 
 class BatchedEnv(EnvBase):
@@ -98,14 +99,16 @@ class BatchedEnv(EnvBase):
 
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:
-            self.simulator.seed(seed)
+            with env_call:
+                self.simulator.seed(seed)
             if self.episodes.scenarios:
                 self.episodes.scenarios.seed(seed)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         if not self.is_closed:
             self.is_closed = True
-            self.simulator.close()
+            with env_call:
+                self.simulator.close()
 
     def _to_tensordict(self, arrays: Arrays) -> TensorDictBase:
         # TorchRL writes into these tensors at a reset, so they cannot share the arrays.

@@ -22,6 +22,7 @@ from torchrl_ext.envs.scenarios import Scenarios
 from torchrl_ext.envs.simulator import Simulator
 from torchrl_ext.envs.torchrl import TorchRLSimulator
 from torchrl_ext.envs.transforms import with_transforms
+from torchrl_ext.envs.watchdog import env_call
 from torchrl_ext.envs.workers import Workers
 from torchrl_ext.errors import UsageError, unknown
 from torchrl_ext.plain_data import from_config
@@ -32,6 +33,7 @@ _DEFAULTS: dict[str, Any] = {
     "kwargs": {},
     "num_envs": 1,
     "workers": 0,
+    "timeout": 1800,
     "max_steps": None,
     "clip_rewards": False,
     "end_on_life_loss": False,
@@ -70,7 +72,7 @@ class EnvMaker:
         config, copies = self.config, num_envs or self.config["num_envs"]
         curriculum = config["curriculum"] if trains and config["curriculum"]["lessons"] else None
         # Whatever an env draws or seeds while it is built must not reach the run's generators.
-        with RandomStream(seed).active(), contextlib.ExitStack() as on_error:
+        with env_call, RandomStream(seed).active(), contextlib.ExitStack() as on_error:
             simulator = self.simulator(seed, copies, trains)
             on_error.callback(simulator.close)
             if self._players:

@@ -26,10 +26,11 @@ from torchrl_ext.skills.parts import blaming, described
 # They change how a run is watched or placed, and not what it learns.
 _INCIDENTAL = (
     *("device", "compile", "threads", "progress", "imports", "log_every", "logger"),
-    *("checkpoint", "eval", "ray"),
+    *("checkpoint", "eval", "ray", "env.timeout"),
 )
 _HANDED_DOWN = (*_INCIDENTAL, "frames", "collector", "env.num_envs", "env.max_steps")
 _UNVERSIONED = (*_INCIDENTAL, *typed.FOLDER_KEYS, "frames", "env.kwargs", "collector.timeout")
+_UNVERSIONED_OF_ENV = ("num_envs", "workers", "timeout")
 _PER_SKILL = ("gamma", "model", "optim", "normalize", "start_from", "env.curriculum", "env.state")
 _UNSERVED = ("groups", "self_play", "env.transforms", "env.clip_rewards", "env.end_on_life_loss")
 _OWN_ENV_KEYS = ("env.num_envs", "env.max_steps", "env.state", "env.curriculum")
@@ -123,7 +124,7 @@ class Course:
             parts.append([skill.name, below.get(skill.name) or declared[skill.name]])
         run = settings(self.cfg).items()
         learning = {key: value for key, value in run if not _among(key, _UNVERSIONED)}
-        env = {key: value for key, value in self._env.items() if key not in ("num_envs", "workers")}
+        env = {key: value for key, value in self._env.items() if key not in _UNVERSIONED_OF_ENV}
         text = json.dumps(
             [parts, [*map(fingerprint, own_code(parts))], learning, env], sort_keys=True
         )
