@@ -8,6 +8,8 @@ import string
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import torch
+
 from torchrl_ext.llm.rollouts import Completion
 
 TEMPLATE = (
@@ -82,3 +84,38 @@ def json_server(answer):
             yield f"http://127.0.0.1:{server.server_port}", seen
         finally:
             server.shutdown()
+
+
+def completions_api(network, tokenizer, dialect="vllm"):
+    """An `answer` for `json_server`, as "vllm", an "older vllm" or a server of "text" gives it."""
+
+    @torch.no_grad()
+    def choice(index, prompt, body):
+        prompt = tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
+        tokens, logprobs, rng = [], [], torch.Generator().manual_seed(index)
+        while len(tokens) < body["max_tokens"] and tokenizer.eos_token_id not in tokens:
+            of_all = network(torch.tensor([prompt + tokens])).logits[0, -1].log_softmax(-1)
+            chances = (of_all / body["temperature"]).softmax(-1)
+            tokens.append(chances.multinomial(1, generator=rng).item())
+            logprobs.append(of_all[tokens[-1]].item())
+        names = tokenizer.convert_ids_to_tokens(tokens)
+        return {
+            "index": index,
+            "text": tokenizer.decode(tokens, skip_special_tokens=True),
+            "finish_reason": "stop" if tokenizer.eos_token_id in tokens else "length",
+            "token_ids": tokens if dialect == "vllm" else None,
+            "logprobs": {
+                "tokens": [f"token_id:{t}" for t in tokens] if dialect == "older vllm" else names,
+                "token_logprobs": logprobs,
+            },
+        }
+
+    def answer(path, body):
+        if path == "/v1/models":
+            return 200, {"data": [{"id": "tiny"}]}
+        if dialect == "text" and ("top_k" in body or not isinstance(body["prompt"][0], str)):
+            return 400, {"error": {"message": "Unrecognized request argument"}}
+        each = [prompt for prompt in body["prompt"] for _ in range(body["n"])]
+        return 200, {"choices": [choice(i, prompt, body) for i, prompt in enumerate(each)][::-1]}
+
+    return answer

@@ -44,8 +44,8 @@ def setting_of(config: Mapping[str, Any]) -> str:
 
 
 def group_of(config: Mapping[str, Any]) -> str:
-    """The run's group in W&B."""
-    return str(config["logger"]["kwargs"].get("group") or setting_of(config))
+    """The run's group in W&B. A worker's config has its trainer's `group`."""
+    return str(config["logger"]["kwargs"].get("group") or config.get("group") or setting_of(config))
 
 
 def _shared(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,7 +67,7 @@ class _Wandb(Tracker):
         import wandb
 
         options = {"project": config["logger"]["project"], "name": run_dir.name, "dir": run_dir}
-        options |= {"group": setting_of(config), "config": _shared(config), "reinit": "create_new"}
+        options |= {"group": group_of(config), "config": _shared(config), "reinit": "create_new"}
         if run_id:
             options |= {"id": run_id, "resume": "allow"}
         options |= config["logger"]["kwargs"]

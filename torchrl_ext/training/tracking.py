@@ -17,6 +17,11 @@ from torchrl_ext.training.files import write_text
 from torchrl_ext.training.trackers import SECONDS_TO_FINISH, TRACKERS, Tracker
 
 
+def check_installed(logger: str) -> None:
+    if logger != "local" and not importlib.util.find_spec(logger):
+        raise missing_extra(f"logger={logger}", logger)
+
+
 class Tracking:
     """The run's id at each tracker is in its folder, or else in a checkpoint's `run_ids`."""
 
@@ -28,8 +33,7 @@ class Tracking:
         self._tracker: Tracker | None = None
         if self._name == "local":
             return
-        if not importlib.util.find_spec(self._name):
-            raise missing_extra(f"logger={self._name}", self._name)
+        check_installed(self._name)
         file = run_dir / "trackers.json"
         ids = json.loads(file.read_bytes()) if file.exists() else dict(run_ids)
         try:
@@ -49,11 +53,11 @@ class Tracking:
             self._frames = frames
             self._calls.put(partial(self._tracker.log, frames, metrics))
 
-    def close(self, error: BaseException | None) -> None:
+    def close(self, error: BaseException | None, with_agent: bool = True) -> None:
         if not self._tracker:
             return
         try:
-            if error is None and self._tracker.takes_files:
+            if error is None and with_agent and self._tracker.takes_files:
                 agent = Checkpoints(self._dir).paths()[0]
                 self._calls.put(partial(self._tracker.attach, self._frames, agent, self._video()))
         finally:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from omegaconf import OmegaConf
 
 from torchrl_ext import registry
+from torchrl_ext.envs.watchdog import env_call
 from torchrl_ext.errors import NonFiniteError, UsageError, unknown
 
 Message = dict[str, str]
@@ -118,7 +119,10 @@ class Task:
 
     def _draws(self, rng: random.Random) -> Iterator[Problem]:
         assert self._draw
-        return (_checked(self._draw(rng)) for _ in range(_DRAWS_IN_VAIN))
+        for _ in range(_DRAWS_IN_VAIN):
+            with env_call:
+                drawn = self._draw(rng)
+            yield _checked(drawn)
 
     def _is_held_out(self, problem: Problem) -> bool:
         if self._held_out is None:
@@ -126,14 +130,18 @@ class Task:
         return _digest(problem) in self._held_out
 
 
+def factory_of(name: str) -> Any:
+    factory = registry.tasks.find(name) or (registry.locate(name) if ":" in name else None)
+    if factory is None:
+        raise unknown("task.id", name, registry.tasks.names())
+    return factory
+
+
 def make_task(config: Mapping[str, Any]) -> Task:
     """The task of a config's `task` section, which has `id` and `kwargs`."""
     name, kwargs = config["id"], config["kwargs"]
     kwargs = OmegaConf.to_container(kwargs) if OmegaConf.is_config(kwargs) else kwargs
-    factory = registry.tasks.find(name) or (registry.locate(name) if ":" in name else None)
-    if factory is None:
-        raise unknown("task.id", name, registry.tasks.names())
-    if callable(factory):
+    if callable(factory := factory_of(name)):
         registry.check_arguments(factory, "task.kwargs", **kwargs)
         if isinstance(task := factory(**kwargs), Task):
             return task
@@ -189,7 +197,8 @@ def _noting_failure(
 ) -> Any:
     """The user's own error keeps its traceback, and gains the text that caused it."""
     try:
-        return function(problem, *replies)
+        with env_call:
+            return function(problem, *replies)
     except Exception as error:
         error.add_note(f"The task's {role} raised this {_at(problem, replies)}")
         raise
