@@ -11,7 +11,6 @@ from torch import Tensor
 
 from torchrl_ext.data.collection import Collection
 from torchrl_ext.data.ring import Ring
-from torchrl_ext.errors import UsageError
 from torchrl_ext.models import Policy
 from torchrl_ext.schedules import Scheduled
 
@@ -25,10 +24,6 @@ class Minibatch(NamedTuple):
     fetch: Callable[..., TensorDictBase]
     arguments: tuple[Tensor, ...]
     report: Callable[[TensorDictBase, Tensor | None], None] | None = None
-
-
-class RoundRefusedError(UsageError):
-    """A round's data was bad and has changed nothing, so the run saves before it ends."""
 
 
 class Supply(ABC):

@@ -16,6 +16,7 @@ from torchrl_ext.envs.episodes import ACTIVE, AGENT_DONE, DONE, TERMINATED, TRUN
 from torchrl_ext.envs.factory import EnvMaker
 from torchrl_ext.envs.groups import Group, groups_of
 from torchrl_ext.envs.spaces import Arrays, array_dtype, choice_sizes, shape_of
+from torchrl_ext.envs.watchdog import watching
 from torchrl_ext.errors import UsageError
 from torchrl_ext.seeding import RandomStream
 
@@ -36,8 +37,13 @@ class Report:
 def check_env(config: Mapping[str, Any], steps: int = 2000) -> Report:
     if steps < 1:
         raise UsageError(f"The check needs at least one step, not {steps}.")
-    make, report = EnvMaker(config), Report()
-    env, twin = make(0), make(0)
+    make = EnvMaker(config)
+    with watching(make.config["timeout"]):
+        return _report(make, steps)
+
+
+def _report(make: EnvMaker, steps: int) -> Report:
+    env, twin, report = make(0), make(0), Report()
     groups = groups_of(env)
     for group in groups:
         who = f"{group.name} ({len(group.agents)} agents)" if group.agents else "The agent"

@@ -16,8 +16,8 @@ from torchrl_ext.config.folders import resume_hint
 from torchrl_ext.config.keys import is_schedule, settings, task_of
 from torchrl_ext.config.resume import saved_config
 from torchrl_ext.data.collection import RoundAbandonedError
-from torchrl_ext.data.source import RoundRefusedError, Supply
-from torchrl_ext.errors import Interrupted, UsageError, notify
+from torchrl_ext.data.source import Supply
+from torchrl_ext.errors import Interrupted, NonFiniteError, UsageError, notify
 from torchrl_ext.graph import Compiler
 from torchrl_ext.seeding import random_state, set_random_state
 from torchrl_ext.stopping import StopRequest
@@ -58,12 +58,13 @@ class Loop:
         self._provenance = provenance()
         self._owes_evaluation = state.get("owes_evaluation", subject.evaluates_first)
         self.evaluation: dict[str, float] = state.get("evaluation", {})
-        self.best = self._best_on_disk()
+        self.best = self.checkpoints.best_score()
         self.reporter = Reporter(cfg, run_dir, self.frames, state.get("reporter", {}))
         cleanup.push(lambda kind, error, trace: self.reporter.close(error))
         if cfg.resume:
             (run_dir / "result.json").unlink(missing_ok=True)
             folder.write_config(run_dir, cfg)
+            self.checkpoints.prune()  # A kill may have cut the last save short.
         self.stop = cleanup.enter_context(StopRequest())
         self._saved = (self.frames if state else -1, time.monotonic())
         self._logged = self.frames
@@ -94,13 +95,10 @@ class Loop:
         while (before := self.frames) < total:
             self.update.set_progress(before / total)
             try:
-                self.source.advance()
+                with self._saving_on_failure():
+                    self.source.advance()
             except RoundAbandonedError:
                 self._obey_stop()
-            except RoundRefusedError:
-                if self.frames > max(self._saved[0], 0):
-                    self._save()
-                raise
             self.evaluation = {}
             yield self.frames
             self.update.refuse_non_finite(self.frames)
@@ -144,7 +142,9 @@ class Loop:
 
     def _evaluate(self) -> None:
         self.update.refuse_non_finite(self.frames, weights_too=True)
-        figures = self.subject.evaluate(lambda: self.stop.requested)
+        self._owes_evaluation = True
+        with self._saving_on_failure():
+            figures = self.subject.evaluate(lambda: self.stop.requested)
         self.evaluation, self._owes_evaluation = figures or {}, figures is None
         for diagnose in () if self._owes_evaluation else self._diagnoses:
             self.evaluation |= diagnose()
@@ -174,6 +174,25 @@ class Loop:
                 f"Stopped at frame {self.frames:,}. Go on with {resume_hint(self.dir)}",
                 self.stop.signal_name,
             )
+
+    @contextlib.contextmanager
+    def _saving_on_failure(self) -> Iterator[None]:
+        """An env that fails has not harmed what was learned before, so that is saved."""
+        before = self.frames
+        try:
+            yield
+        except RoundAbandonedError:
+            raise
+        except Exception as error:
+            # A NaN in training may have reached the statistics of the env's transforms.
+            is_spoiled = isinstance(error, NonFiniteError) and not self._owes_evaluation
+            if not is_spoiled and self.frames == before > max(self._saved[0], 0):
+                try:
+                    self._save()
+                    notify(f"Saved frame {before:,}. Go on with {resume_hint(self.dir)}")
+                except Exception as second:
+                    notify(f"Frame {before:,} could not be saved: {second}")
+            raise
 
     def _save(self) -> None:
         self.update.refuse_non_finite(self.frames, weights_too=True)
@@ -222,8 +241,3 @@ class Loop:
             change = f"{'stretches' if now > before else 'shrinks'} from {before:,} to {now:,}"
             message += f" The schedule of {' and '.join(schedules)} {change} frames."
         notify(message)
-
-    def _best_on_disk(self) -> dict[str, float] | None:
-        with contextlib.suppress(checkpoints.DamagedFileError):
-            return checkpoints.read(self.checkpoints.best)["best"]
-        return None

@@ -17,6 +17,7 @@ from omegaconf import DictConfig
 from torchrl_ext.config.resume import saved_config
 from torchrl_ext.errors import notify
 from torchrl_ext.training import curves
+from torchrl_ext.training.checkpoints import Checkpoints
 from torchrl_ext.training.files import write_text
 
 if TYPE_CHECKING:
@@ -65,10 +66,19 @@ def brief(score: float) -> str:
     return f"{score:.{2 if abs(score) <= 1 else 1}f}"
 
 
+def is_finished(run_dir: Path) -> bool:
+    """Not if damage has taken its result or its last state, which a resume can make again."""
+    try:
+        Result.read(run_dir)
+    except (FileNotFoundError, ValueError):
+        return False
+    return not Checkpoints(run_dir).must_fall_back()
+
+
 def finished(cfg: DictConfig) -> Result | None:
     """The result of the run to be resumed, if it is asked for nothing more."""
     run_dir = Path(cfg.resume or "").expanduser().absolute()
-    if not (cfg.resume and (run_dir / "result.json").exists()):
+    if not (cfg.resume and is_finished(run_dir)):
         return None
     result = Result.read(run_dir)
     if not saved_config(run_dir).frames <= cfg.frames <= result.frames:
