@@ -40,7 +40,8 @@ GOALS = [
     Goal(f"droq {PENDULUM} frames=6000 model.hidden=[64,64]", -200),
     Goal(f"crossq {PENDULUM} frames=6000 critic.hidden=[256,256]", -200),
     Goal("dqn env.id=MountainCar-v0 preset=mountain_car", -120),
-    Goal("ppo env.id=LunarLander-v3 frames=1000000", 200),
+    Goal("ppo env.id=LunarLander-v3 preset=lunar_lander", 200),
+    Goal(f"sac {PENDULUM} preset=pendulum", -200),
     # The lower ends of CleanRL's published spreads.
     Goal("ppo preset=mujoco env.id=Hopper-v5", 2383 - 272),
     Goal("ppo preset=mujoco env.id=HalfCheetah-v5", 1443 - 46),

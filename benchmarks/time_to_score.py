@@ -35,14 +35,16 @@ class Task(NamedTuple):
     peer_overrides: tuple[str, ...] = ()
 
 
-def _judged(env: str, preset: str, every: int) -> tuple[str, ...]:
-    return (f"preset={preset}", f"env.id={env}", f"eval.every={every}", "eval.episodes=32")
+def _judged(env: str, every: int, *overrides: str) -> tuple[str, ...]:
+    return (*overrides, f"env.id={env}", f"eval.every={every}", "eval.episodes=32")
 
 
 TASKS = {
-    "CartPole": Task("ppo", 475, _judged("CartPole-v1", "cartpole", 1_024)),
-    "LunarLander": Task("ppo", 200, _judged("LunarLander-v3", "lunar_lander", 32_768)),
-    "Pendulum": Task("sac", -200, _judged("Pendulum-v1", "pendulum", 500), peer_threads=len(CORES)),
+    "CartPole": Task("ppo", 475, _judged("CartPole-v1", 1_024)),
+    "LunarLander": Task("ppo", 200, _judged("LunarLander-v3", 32_768, "preset=lunar_lander")),
+    "Pendulum": Task(
+        "sac", -200, _judged("Pendulum-v1", 500, "preset=pendulum"), peer_threads=len(CORES)
+    ),
     # The script is retuned, since its own settings take far longer.
     "balance": Task(
         "mappo",
