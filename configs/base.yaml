@@ -13,6 +13,7 @@ env:
   kwargs: {}
   num_envs: 1
   workers: 0
+  timeout: 1800
   max_steps: null
   transforms: []
   clip_rewards: false

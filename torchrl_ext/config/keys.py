@@ -13,7 +13,7 @@ _SCHEDULE_KEYS = {"start", "end", "over", "shape"}
 # How a run is carried out and watched, as against what it learns.
 CIRCUMSTANCES = (
     *("device", "compile", "threads", "progress", "imports", "log_every", "logger", "checkpoint"),
-    *("ray", "out", "resume", "tracing"),
+    *("ray", "out", "resume", "tracing", "env.timeout", "task.timeout"),
 )
 
 
@@ -41,7 +41,8 @@ def settings(config: Mapping[Any, Any]) -> dict[str, Any]:
 
 def essentials(config: Mapping[Any, Any]) -> dict[str, Any]:
     """The `settings` that make one experiment differ from another."""
-    return {k: v for k, v in settings(config).items() if k.partition(".")[0] not in CIRCUMSTANCES}
+    found = settings(config).items()
+    return {k: v for k, v in found if not any(is_within(k, each) for each in CIRCUMSTANCES)}
 
 
 def task_of(cfg: DictConfig) -> str | None:

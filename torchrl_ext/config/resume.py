@@ -28,6 +28,8 @@ _CHANGEABLE = (
     "eval.every",
     "eval.episodes",
     "eval.max_steps",
+    "env.timeout",
+    "task.timeout",
     "collector.timeout",
     "ray",
     "dataset.id",  # for a file that has moved: the run checks its contents

@@ -54,6 +54,7 @@ RULES: dict[str, Rule] = {
     "env.kwargs": MAPPING,
     "env.num_envs": count(1),
     "env.workers": count(0),
+    "env.timeout": or_else(POSITIVE, None),
     "env.max_steps": or_else(count(1), None),
     "env.transforms": list_of(MAPPING),
     "env.clip_rewards": FLAG,
