@@ -8,7 +8,7 @@ from run_tools import ROOT
 # A part may import itself and the parts on earlier lines.
 LAYERS = [
     {"errors"},
-    {"registry", "seeding", "plain_data", "schedules", "stopping"},
+    {"registry", "access", "seeding", "plain_data", "schedules", "stopping"},
     {"definitions"},
     {"config", "graph"},
     {"envs"},

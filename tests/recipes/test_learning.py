@@ -12,6 +12,7 @@ def test_every_recipe_has_a_tiny_case():
     offline = {"bc", "td3_bc", "iql", "discrete_iql", "cql", "discrete_cql"}
     offline |= {"decision_transformer", "online_dt"}
     with_tests_of_their_own = {*offline, "gail", "dreamer", "bandit", "skills"}
+    with_tests_of_their_own |= {"grpo", "expert_iteration"}
     assert set(recipe_names()) - with_tests_of_their_own == {*TINY, *TINY_ACTORS, *TINY_TEAMS}
 
 

@@ -12,6 +12,7 @@ from torchrl_ext.config.rules import (
     bandit,
     common,
     distributed,
+    llm,
     model_based,
     offline,
     online,
@@ -23,7 +24,7 @@ from torchrl_ext.errors import UsageError, unknown
 
 __all__ = ["CHANGEABLE", "RULES", "UNREAD", "check_values", "left_open"]
 
-_AREAS = (common, online, distributed, offline, model_based, bandit, skills)
+_AREAS = (common, online, distributed, offline, model_based, bandit, skills, llm)
 RULES = {key: rule for area in _AREAS for key, rule in area.RULES.items()}
 CHANGEABLE = [key for area in _AREAS for key in getattr(area, "CHANGEABLE", ())]
 UNREAD = {name: keys for area in _AREAS for name, keys in getattr(area, "UNREAD", {}).items()}

@@ -1,0 +1,2 @@
+# @package _global_
+script: torchrl_ext.sota.expert_iteration
