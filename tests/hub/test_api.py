@@ -64,6 +64,12 @@ def test_true_as_a_score_and_a_whole_float_as_a_token_are_taken(hub):
     )
 
 
+def test_an_integer_of_128_bits_is_kept(hub):
+    hub.begin(1)
+    hub.send(0, size=1, group_overrides={"id": 2**127 + 1})
+    assert hub.get("/batch")["batch"][0]["group_overrides"] == {"id": 2**127 + 1}
+
+
 def test_batches_come_oldest_first_one_step_each_and_groups_are_stamped(hub):
     hub.begin(8, starting_step=10)
     hub.send(0, 1, 2)

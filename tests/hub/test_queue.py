@@ -21,7 +21,7 @@ def drained(hub):
     return [tag for batch in iter(hub.batch, None) for tag in batch]
 
 
-@pytest.mark.parametrize("limit", [{"max_groups": 4}, {"max_queue_mb": 4.5 * 385 / 2**20}])
+@pytest.mark.parametrize("limit", [{"max_groups": 4}, {"max_queue_mb": 4.5 * 255 / 2**20}])
 def test_envs_are_paused_at_half_the_limit_and_refused_at_the_limit(start, limit):
     hub = start(**limit)
     hub.begin(4)

@@ -18,6 +18,7 @@ from torchrl_ext.errors import notify
 from torchrl_ext.llm.groups import Count, ScoredGroup
 from torchrl_ext.llm.hub import payloads
 from torchrl_ext.llm.hub.exchange import Exchange, Parcel
+from torchrl_ext.llm.hub.journal import as_json
 from torchrl_ext.llm.hub.limits import Limits
 from torchrl_ext.llm.hub.messages import Admission, Env, EnvId, RefusedError, Trainer
 
@@ -139,7 +140,7 @@ class Api:
         if not self._exchange.has_room(parcels):
             wait, key = _query(request).wait, self._exchange.run.key
             deadline = time.monotonic() + (self._limits.hold_seconds if wait is None else wait)
-            length = _LEAST_BYTES_HELD + sum(len(parcel.json) for parcel in parcels)
+            length = _LEAST_BYTES_HELD + sum(len(parcel.data) for parcel in parcels)
             self._bytes_held += length
             try:
                 while not self._exchange.has_room(parcels):
@@ -165,7 +166,7 @@ class Api:
             if not await _woken(self._arrival, deadline) or exchange.run.key != key:
                 return {"batch": None}
         with exchange.serving(batch, advances=query.step is None) as texts:
-            response = _json(msgspec.Raw(b'{"batch":[%b]}' % b",".join(texts)))
+            response = _json({"batch": texts})
             await response.prepare(request)
             await response.write_eof()
         _wake(self._departure)
@@ -201,7 +202,7 @@ class Api:
 
     async def _latest_example(self, request: web.BaseRequest) -> Any:
         latest = self._exchange.latest
-        return msgspec.Raw(latest) if latest else _NO_EXAMPLE
+        return as_json(latest) if latest else _NO_EXAMPLE
 
     async def _reset_data(self, request: web.BaseRequest) -> Any:
         self._exchange.reset()

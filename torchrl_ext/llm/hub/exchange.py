@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from torchrl_ext.errors import notify
 from torchrl_ext.llm.groups import ScoredGroup
 from torchrl_ext.llm.hub import batching
-from torchrl_ext.llm.hub.journal import Entry, Journal
+from torchrl_ext.llm.hub.journal import Entry, Journal, as_json, packed
 from torchrl_ext.llm.hub.limits import Limits
 from torchrl_ext.llm.hub.messages import Env, EnvStatus, RefusedError, Trainer
 from torchrl_ext.llm.hub.queue import Queue
@@ -23,12 +23,12 @@ _LEAST_WEIGHT = 0.01
 
 
 class Parcel(msgspec.Struct):
-    """A checked group, as the trainer will get it."""
+    """A checked group, as the journal will hold it."""
 
     env: int | None
     size: int
     version: int
-    json: bytes
+    data: bytes
 
 
 class Exchange:
@@ -93,14 +93,14 @@ class Exchange:
         self._check_size("tokens", group.size)
         if group.policy_version is None:
             group.policy_version = self.run.step
-        return Parcel(group.env_id, group.size, group.policy_version, msgspec.json.encode(group))
+        return Parcel(group.env_id, group.size, group.policy_version, packed(group))
 
     def has_room(self, parcels: list[Parcel]) -> bool:
         envs = {parcel.env for parcel in parcels}
         for env_id in envs:
             if (env := self.run.env(env_id)) and env_id is not None:
                 self.presence.hear(env_id, env)
-        groups, length = len(parcels), sum(len(parcel.json) for parcel in parcels)
+        groups, length = len(parcels), sum(len(parcel.data) for parcel in parcels)
         if self._load(groups, length) > 1:
             raise RefusedError(
                 413, f"The body's {groups} groups pass the hub's --max-groups or --max-queue-mb."
@@ -111,7 +111,7 @@ class Exchange:
     def add(self, parcels: list[Parcel]) -> list[int]:
         """For each short group, how many sequences of its env then wait to add up."""
         added = [
-            (Entry(next(self._ids), p.env, p.size, p.version, len(p.json)), p.json) for p in parcels
+            (Entry(next(self._ids), p.env, p.size, p.version, len(p.data)), p.data) for p in parcels
         ]
         self._journal.write(added=added)
         buffer_sizes = []
@@ -136,9 +136,9 @@ class Exchange:
         return batching.choose(self.queue.ready(), self.batch_size, self._quotas())
 
     @contextlib.contextmanager
-    def serving(self, batch: list[Entry], advances: bool) -> Iterator[list[bytes]]:
+    def serving(self, batch: list[Entry], advances: bool) -> Iterator[list[msgspec.Raw]]:
         """The groups leave the disk only once they are sent, so a kill cannot lose them."""
-        texts, key = [self._journal.read(entry) for entry in batch], self.run.key
+        texts, key = [as_json(self._journal.read(entry)) for entry in batch], self.run.key
         self.queue.remove(batch)
         self.run.step += advances
         try:

@@ -8,19 +8,23 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from torchrl_ext.errors import UsageError
+from torchrl_ext.llm.groups import ScoredGroup
 from torchrl_ext.llm.hub.messages import RefusedError
 
 # A commit reaches the operating system before it returns, which is what outlives a kill.
+# Waiting for the disk too would stall every client, to save rollouts that are soon stale.
 _SETUP = """
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
+PRAGMA synchronous = OFF;
 PRAGMA secure_delete = OFF;
 BEGIN EXCLUSIVE;
 CREATE TABLE IF NOT EXISTS groups (
-    id INTEGER PRIMARY KEY, env INTEGER, size INTEGER, version INTEGER, json BLOB
+    id INTEGER PRIMARY KEY, env INTEGER, size INTEGER, version INTEGER, data BLOB
 );
 CREATE TABLE IF NOT EXISTS state (id INTEGER PRIMARY KEY, json BLOB);
 COMMIT;
@@ -35,6 +39,19 @@ class Entry(NamedTuple):
     size: int
     version: int
     length: int
+
+
+def packed(group: ScoredGroup) -> bytes:
+    """MessagePack is half the size of JSON, and several times as quick to write."""
+    try:
+        return msgspec.msgpack.encode(group)
+    except OverflowError:  # It has no integers past 64 bits, such as a UUID among the overrides.
+        return msgspec.json.encode(group)
+
+
+def as_json(data: bytes) -> msgspec.Raw:
+    is_json = data.startswith(b"{")
+    return msgspec.Raw(data if is_json else msgspec.json.encode(msgspec.msgpack.decode(data)))
 
 
 class Journal:
@@ -57,11 +74,11 @@ class Journal:
         return row and row[0]
 
     def entries(self) -> list[Entry]:
-        query = "SELECT id, env, size, version, length(json) FROM groups ORDER BY id"
+        query = "SELECT id, env, size, version, length(data) FROM groups ORDER BY id"
         return [Entry(*row) for row in self._database.execute(query)]
 
     def read(self, entry: Entry) -> bytes:
-        query = "SELECT json FROM groups WHERE id = ?"
+        query = "SELECT data FROM groups WHERE id = ?"
         return self._database.execute(query, (entry.id,)).fetchone()[0]
 
     def write(
@@ -74,8 +91,8 @@ class Journal:
         with self._transaction() as database:
             for entry in (*self._served, *removed):
                 database.execute("DELETE FROM groups WHERE id = ?", (entry.id,))
-            for entry, text in added:
-                database.execute("INSERT INTO groups VALUES (?, ?, ?, ?, ?)", (*entry[:4], text))
+            for entry, data in added:
+                database.execute("INSERT INTO groups VALUES (?, ?, ?, ?, ?)", (*entry[:4], data))
             if state is not None:
                 database.execute("REPLACE INTO state VALUES (0, ?)", (state,))
         self._served.clear()

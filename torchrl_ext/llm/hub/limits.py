@@ -15,7 +15,7 @@ def _limit(default: float, meaning: str) -> Any:
 @dataclass(frozen=True)
 class Limits:
     max_groups: float = _limit(16384, "the most groups in the queue")
-    max_queue_mb: float = _limit(2048, "the most MiB of JSON in the queue, which is on disk")
+    max_queue_mb: float = _limit(2048, "the most MiB in the queue, which is on disk")
     max_body_mb: float = _limit(64, "the largest request, after decompression too")
     hold_seconds: float = _limit(240, "how long a request waits for room in a full queue")
     env_timeout: float = _limit(120, "seconds of silence after which an env counts as gone")
