@@ -106,6 +106,27 @@ class Caller:
         return self.get("/status-env", {"env_id": env_id})
 
 
+class ListLog:
+    """Writes down whatever it is given, so that a step that came twice would show."""
+
+    def __init__(self, folder):
+        self._path = folder / "rows.jsonl"
+        self._path.touch()
+
+    def rows(self):
+        return [json.loads(line) for line in self._path.read_text().split("\n")[:-1]]
+
+    def last_step(self):
+        return max((row["step"] for row in self.rows()), default=None)
+
+    def write(self, step, row):
+        with self._path.open("a") as file:
+            file.write(json.dumps({"step": step, **row}) + "\n")
+
+    def close(self):
+        pass
+
+
 def group(size=4, tag=0, length=3, **fields):
     """A group as Atropos's envs send it. `tag` is its first token."""
     tokens = [tag, *range(1, length)]

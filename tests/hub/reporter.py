@@ -3,11 +3,12 @@
 import sys
 from pathlib import Path
 
+from hub_tools import ListLog
+
 from torchrl_ext.llm.metrics import Metrics
-from torchrl_ext.llm.metrics_log import SharedLog
 
 address, name, folder = sys.argv[1:]
-metrics = Metrics(address, "run", "sums", name, lambda: SharedLog(Path(folder), "run", "sums"))
+metrics = Metrics(address, "run", "sums", name, lambda: ListLog(Path(folder)))
 for line in sys.stdin:
     step, reward = line.split()
     metrics.record(int(step), {"reward": float(reward)})

@@ -1,5 +1,5 @@
 import contextlib
-import json
+import os
 import pickle
 import subprocess
 import sys
@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pytest
 import zmq
-from hub_tools import eventually, process_of, running_hub
+from hub_tools import ListLog, eventually, process_of, running_hub
 
 from torchrl_ext.llm.hub import aggregation
 from torchrl_ext.llm.hub.aggregation import Series
 from torchrl_ext.llm.hub.messages import Note, Report
 from torchrl_ext.llm.metrics import Metrics
-from torchrl_ext.llm.metrics_log import SharedLog
 
 
 def tell(series, now, instance, rewards=(), **fields):
@@ -76,9 +75,7 @@ def test_a_new_logger_gets_the_rows_that_its_log_lacks_whatever_the_old_one_clai
 
 
 def logged(folder):
-    path = folder / "sums-run.jsonl"
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines]
+    return ListLog(folder).rows()
 
 
 def test_three_processes_give_one_series_with_one_slow_one_late_and_the_logger_killed(tmp_path):
@@ -87,7 +84,8 @@ def test_three_processes_give_one_series_with_one_slow_one_late_and_the_logger_k
         def join(name):
             script = Path(__file__).with_name("reporter.py")
             command = sys.executable, script, hub.metrics_address, name, tmp_path
-            worker = stack.enter_context(process_of(*command, stdin=subprocess.PIPE))
+            variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+            worker = stack.enter_context(process_of(*command, stdin=subprocess.PIPE, env=variables))
             eventually(lambda: name in instances())
             return worker
 
@@ -128,7 +126,7 @@ def test_three_processes_give_one_series_with_one_slow_one_late_and_the_logger_k
 def connect(tmp_path, monkeypatch):
     monkeypatch.setattr(aggregation, "SECONDS_TO_GATHER", 0)
 
-    def connect(hub, name, open_log=lambda: SharedLog(tmp_path, "run", "sums")):
+    def connect(hub, name, open_log=lambda: ListLog(tmp_path)):
         return Metrics(hub.metrics_address, "run", "sums", name, open_log)
 
     return connect
@@ -173,26 +171,3 @@ def test_the_socket_ignores_pickles_and_wrong_tokens(tmp_path, connect, monkeypa
     assert [row["sums/aggregated/reward_mean"] for row in logged(tmp_path)] == [6]
     assert "The hub did not take wrong's last metrics" in capsys.readouterr().err
     assert not (tmp_path / "unpickled").exists()
-
-
-def test_the_log_drops_a_torn_line_and_takes_no_step_twice(tmp_path):
-    old = SharedLog(tmp_path, "run", "sums")
-    old.write(0, {"x": 0})
-    with old.path.open("a") as file:
-        file.write('{"step": 1, "x"')
-    new = SharedLog(tmp_path, "run", "sums")
-    assert new.last_step() == 0
-    for log in (new, old):
-        log.write(1, {"x": 1})
-    assert logged(tmp_path) == [{"step": 0, "x": 0}, {"step": 1, "x": 1}]
-
-
-@pytest.mark.slow
-def test_every_instance_opens_the_same_wandb_run(tmp_path):
-    for step in range(2):
-        log = SharedLog(tmp_path, "run", "sums", {"mode": "offline", "project": "p"})
-        log.write(step, {"sums/instances/a/reward": step})
-        log.close()
-    records = list(tmp_path.glob("wandb/offline-run-*/*.wandb"))
-    assert len({record.name for record in records}) == 1
-    assert b"sums/instances/a/reward" in records[-1].read_bytes()

@@ -181,7 +181,9 @@ def test_the_clients_of_a_trainer_and_a_worker(start):
     address, one = start(max_groups=2).address, ScoredGroup(**group(2))
     trainer, worker = TrainerClient(address), WorkerClient(address.removeprefix("http://"))
     trainer.register(Trainer(batch_size=2, max_token_len=9, run_id="a", shared={"model": "m"}))
+    assert worker.trainer() is None
     assert trainer.batch(step=7, wait=0) is None
+    assert worker.trainer().run_id == "a"
     admission = worker.register(Env(desired_name="sums", group_size=2, max_token_length=9))
     assert (admission.wandb_name, admission.trainer.shared) == ("sums_0", {"model": "m"})
     assert [worker.send([one], wait=0) for _ in range(3)] == [True, True, False]

@@ -57,6 +57,7 @@ class Api:
             "GET /latest_example": self._latest_example,
             "GET /reset_data": self._reset_data,
             "POST /finish": self._finish,
+            "GET /trainer": self._trainer,
         }
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -199,6 +200,9 @@ class Api:
     async def _wandb_info(self, request: web.BaseRequest) -> Any:
         trainer = self._exchange.run.trainer
         return {name: getattr(trainer, f"wandb_{name}", None) for name in ("group", "project")}
+
+    async def _trainer(self, request: web.BaseRequest) -> Any:
+        return {"trainer": self._exchange.run.trainer if self._exchange.is_started else None}
 
     async def _latest_example(self, request: web.BaseRequest) -> Any:
         latest = self._exchange.latest

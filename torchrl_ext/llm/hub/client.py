@@ -124,6 +124,10 @@ class TrainerClient(_Client):
 class WorkerClient(_Client):
     admission: Admission
 
+    def trainer(self) -> Trainer | None:
+        """As it registered, once it has asked for a batch. A worker shapes its env by it."""
+        return self._call("GET /trainer", dict[str, Trainer | None])["trainer"]
+
     def register(self, env: Env) -> Admission | None:
         """None until a trainer has asked for its first batch."""
         reply = self._call("POST /register-env", dict[str, Any], env)
