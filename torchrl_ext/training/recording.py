@@ -26,6 +26,7 @@ from torchrl_ext.envs.players import RandomPlayer
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, choice_sizes, fitted
 from torchrl_ext.envs.transforms import load_transform_state
+from torchrl_ext.envs.watchdog import watching
 from torchrl_ext.errors import UsageError, notify
 from torchrl_ext.graph import Compiler
 from torchrl_ext.seeding import RandomStream, derive_seed
@@ -158,7 +159,8 @@ class Recorder:
             raise UsageError("This run has no env. Name one with env.id=.")
         self._seed, self._which = cfg.seed, which
         self.env_settings = EnvMaker(cfg.env).config
-        with contextlib.closing(EnvMaker(self.env_settings | {"transforms": []})(0, 1)) as env:
+        plain = EnvMaker(self.env_settings | {"transforms": []})
+        with watching(cfg.env.timeout), contextlib.closing(plain(0, 1)) as env:
             self.group, *others = groups_of(env)
             own_limit = env.episodes.max_steps or env.simulator.time_limit
         if others or self.group.agents:
@@ -179,7 +181,10 @@ class Recorder:
         }
         copies = min(episodes, max(_COPIES, settings["workers"]))
         make_env = EnvMaker(settings | {"end_on_life_loss": False})
-        with contextlib.closing(make_env(seed, copies).eval()) as env:
+        with (
+            watching(settings["timeout"]),
+            contextlib.closing(make_env(seed, copies).eval()) as env,
+        ):
             tape = _Tape(env.simulator, self._limit, episodes)
             tape.scenarios = env.episodes.scenarios
             getattr(env, "base_env", env).episodes = tape

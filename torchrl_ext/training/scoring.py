@@ -10,6 +10,7 @@ from typing import Any
 from torchrl_ext import registry
 from torchrl_ext.config.resume import for_evaluation
 from torchrl_ext.envs import EnvMaker, groups_of
+from torchrl_ext.envs.watchdog import watching
 from torchrl_ext.errors import UsageError
 from torchrl_ext.graph import Compiler
 from torchrl_ext.plain_data import from_config
@@ -63,9 +64,9 @@ def evaluate(
         return text_agent.evaluate(stored.cfg)
     cfg, seed = stored.cfg, stored.seed
     make_env = stored.env_maker()
-    with contextlib.closing(make_env(seed, 1)) as env:
+    with watching(cfg.env.timeout), contextlib.closing(make_env(seed, 1)) as env:
         policy: Any = controller_of(stored.agent, groups_of(env))
     against_random = bool(cfg.self_play.pool) and not stored.changed_groups
     evaluator = Evaluator(make_env, policy, cfg.eval, seed, Compiler("trace"), against_random)
-    with contextlib.closing(evaluator):
+    with watching(cfg.env.timeout), contextlib.closing(evaluator):
         return evaluator(stored.agent["transform_state"])

@@ -22,6 +22,7 @@ from torchrl_ext.envs.episodes import DONE
 from torchrl_ext.envs.rendering import Picture, with_render_mode
 from torchrl_ext.envs.spaces import as_key
 from torchrl_ext.envs.transforms import load_transform_state
+from torchrl_ext.envs.watchdog import watching
 from torchrl_ext.errors import UsageError, notify
 from torchrl_ext.graph import Compiler
 from torchrl_ext.plain_data import from_config
@@ -49,6 +50,7 @@ def record_video(
     stored = StoredRun(run, overrides, which)
     path = output_path(out, stored.dir / "video.mp4")
     with (
+        watching(stored.cfg.env.timeout),
         RandomStream(derive_seed(stored.seed, "policy")).active(),
         contextlib.closing(_rendering_env(stored)) as env,
     ):
