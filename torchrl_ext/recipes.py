@@ -46,12 +46,14 @@ class Recipe:
             self.config_dir = file.parent if file.with_name(f"{name}.yaml").exists() else None
 
     def __call__(self, cfg: DictConfig, on_evaluation: OnEvaluation | None = None) -> Result:
+        from torchrl_ext.envs.watchdog import watching
         from torchrl_ext.training import Run
         from torchrl_ext.training.result import finished
 
-        if self._starts_runs:
-            return self.function(cfg)
-        return finished(cfg) or (self._run or Run).execute(self.function, cfg, on_evaluation)
+        with watching((cfg.env if "env" in cfg else cfg.task).timeout):
+            if self._starts_runs:
+                return self.function(cfg)
+            return finished(cfg) or (self._run or Run).execute(self.function, cfg, on_evaluation)
 
 
 def train(

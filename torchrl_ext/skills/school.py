@@ -37,7 +37,7 @@ from torchrl_ext.training import checkpoints, folder
 from torchrl_ext.training.agent import describe_agent
 from torchrl_ext.training.files import naming_failures, write_text
 from torchrl_ext.training.metrics_log import MetricsLog
-from torchrl_ext.training.result import Result, provenance, write_result
+from torchrl_ext.training.result import Result, is_finished, provenance, write_result
 
 _CAP_WITHOUT_TIME_LIMIT = 10_000
 
@@ -131,8 +131,7 @@ class School:
             saved = saved_config(run_dir)
             if saved.env.kwargs.version == version and saved.frames <= course.cfg.frames:
                 course.cfg.resume = str(run_dir)
-                is_finished = (run_dir / "result.json").exists()
-                return not is_finished or Result.read(run_dir).frames < course.cfg.frames
+                return not is_finished(run_dir) or Result.read(run_dir).frames < course.cfg.frames
             places = (self.dir / "outdated" / f"{course.name}-{n}" for n in itertools.count(1))
             place = next(place for place in places if not place.exists())
             with naming_failures(place):
