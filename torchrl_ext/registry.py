@@ -45,14 +45,15 @@ class Registry:
         """The factory that has this name, if any."""
         if name in self._registered:
             return self._registered[name]
+        # A built-in env or task is an example, whose name a user's package may take.
+        if self.kind == "model" and name in self._built_in:
+            return locate(self._built_in[name])
         path = self._paths().get(name)
         return locate(path) if path else None
 
     def _paths(self) -> dict[str, str]:
         installed = entry_points(group=f"torchrl_ext.{self.kind}s")
-        paths = {entry.name: entry.value for entry in installed}
-        # A built-in env or task is an example, whose name a user's package may take.
-        return {**paths, **self._built_in} if self.kind == "model" else {**self._built_in, **paths}
+        return {**self._built_in, **{entry.name: entry.value for entry in installed}}
 
 
 envs = Registry("env", {"reactor": "torchrl_ext.envs.reactor:Reactor"})
