@@ -9,10 +9,13 @@ from pathlib import Path
 
 import pytest
 import requests
+import torch
 from hub_tools import Caller, eventually, group, process_of, running_hub
 from llm_tools import tiny_model, tiny_run
 
 import torchrl_ext as tx
+from torchrl_ext.config import compose
+from torchrl_ext.llm.model import LanguageModel
 
 PYTHON = Path(__file__).parents[2] / ".venv-atropos/bin/python"
 OFFLINE = {"WANDB_MODE": "disabled", "HF_HUB_OFFLINE": "1"}
@@ -99,4 +102,8 @@ def test_grpo_learns_from_an_envs_groups(tmp_path):
     with running_hub(tmp_path) as hub, letters_env(hub.address, stdout=subprocess.DEVNULL):
         settings = f"hub.address={hub.address}", "hub.max_staleness=50", f"out={tmp_path}/run"
         result = tx.train("grpo", *tiny_run(), "task.id=null", "frames=640", *settings)
-    assert tx.load(result.dir).act("a0123").startswith("b")
+    agent = tx.load(result.dir)
+    assert agent.act("a0123").startswith("b")
+    untrained = LanguageModel(compose("grpo", *tiny_run()).model, torch.device("cpu"))
+    agent.model.load_weights(untrained.weights())
+    assert not agent.act("a0123").startswith("b")

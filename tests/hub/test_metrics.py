@@ -74,6 +74,14 @@ def test_a_new_logger_gets_the_rows_that_its_log_lacks_whatever_the_old_one_clai
     assert means(series, 11, "b", logged=0) == {1: 1, 2: 2}
 
 
+def test_an_instance_leaves_unlogged_steps_only_to_one_that_is_still_heard_from(series):
+    tell(series, 10, "a")
+    tell(series, 10, "b", {0: 1})
+    assert not tell(series, 12, "b", is_leaving=True).may_leave
+    tell(series, 12, "a")
+    assert tell(series, 12, "b", is_leaving=True).may_leave
+
+
 def logged(folder):
     return ListLog(folder).rows()
 

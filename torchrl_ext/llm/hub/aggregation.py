@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from torchrl_ext.llm.hub.messages import Answer, Note
 
 _ROWS_KEPT, _ROWS_IN_AN_ANSWER, _MOST_OPEN_STEPS = 1000, 16, 1000
+_SECONDS_TO_NOTICE_A_KILL = 1
 SECONDS_TO_GATHER = 1.5
 """A new series waits so long for instances that start together, or come back to a new hub."""
 
@@ -19,6 +20,7 @@ class _Instance:
     reported: int = -1
     can_log: bool = True
     is_leaving: bool = False
+    last_at_work: float = 0
 
 
 @dataclass
@@ -43,6 +45,8 @@ class Series:
         name = note.instance
         instance = self.instances.setdefault(name, _Instance(now))
         instance.can_log, instance.is_leaving = note.can_log, note.is_leaving
+        if not note.is_leaving:
+            instance.last_at_work = now
         for report in note.reports:
             if report.step > instance.reported:
                 instance.reported = report.step
@@ -59,7 +63,10 @@ class Series:
         if name == self._logger and note.logged is not None:
             self._logged = note.logged
             rows = [row for row in self._rows if row[0] > note.logged][:_ROWS_IN_AN_ANSWER]
-        has_heir = any(not self.instances[other].is_leaving for other in able)
+        # An instance that was killed a moment ago still looks connected.
+        since = instance.last_at_work + _SECONDS_TO_NOTICE_A_KILL
+        others = [self.instances[other] for other in able]
+        has_heir = any(other.last_at_work > since and not other.is_leaving for other in others)
         is_done = not able or (not self._open and self._logged >= self._closed)
         return Answer(
             reported=instance.reported,
