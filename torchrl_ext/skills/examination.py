@@ -77,6 +77,8 @@ class Examination:
         while True:
             memory, decided = self._acting.memory, self._acting(now)
             refuse_non_finite({key: a[going] for key, a in decided.items() if key[0] != "next"})
+            # No teacher need read the env's own reward, but it is the agent's score.
+            refuse_non_finite({key: a[going] for key, a in now.items() if key[-1] == "reward"})
             tables += [self._rows(w, now, decided, going, first) for w in self._agent.wired]
             going = going & ~now[DONE][:, 0]
             if not going.any():
