@@ -6,10 +6,7 @@ A language model replies to each prompt several times, and is fine-tuned on the 
 from omegaconf import DictConfig
 
 from torchrl_ext import recipe
-from torchrl_ext.llm.batches import best_of_group, scored_by
-from torchrl_ext.llm.losses import SFTLoss
-from torchrl_ext.llm.model import LanguageModel
-from torchrl_ext.llm.run import LanguageRun
+from torchrl_ext.llm.training import LanguageModel, LanguageRun, SFTLoss, best_of_group, scored_by
 from torchrl_ext.training import Descent, Learner, Update
 
 

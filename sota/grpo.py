@@ -7,10 +7,14 @@ those of other replies to the same prompt. A KL term holds the model near where 
 from omegaconf import DictConfig
 
 from torchrl_ext import UsageError, recipe
-from torchrl_ext.llm.batches import group_advantages, sampled_log_probs, scored_by
-from torchrl_ext.llm.losses import GRPOLoss
-from torchrl_ext.llm.model import LanguageModel
-from torchrl_ext.llm.run import LanguageRun
+from torchrl_ext.llm.training import (
+    GRPOLoss,
+    LanguageModel,
+    LanguageRun,
+    group_advantages,
+    sampled_log_probs,
+    scored_by,
+)
 from torchrl_ext.training import Descent, Learner, Scheduled, Update
 
 

@@ -3,7 +3,7 @@ defaults:
   - /shared/run
   - _self_
 
-frames: 2_048  # rollouts
+frames: 1_024  # rollouts
 prompts_per_round: 4
 group_size: 8
 epochs: 1

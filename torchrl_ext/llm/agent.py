@@ -35,7 +35,7 @@ class LanguageAgent(TextAgent):
     @staticmethod
     def describe(model: LanguageModel, cfg: DictConfig) -> dict[str, Any]:
         return {
-            "text_agent": f"{__name__}:LanguageAgent",
+            "text_agent": "torchrl_ext.llm.training:LanguageAgent",
             "model": model.config,
             "generation": from_config(cfg.generation),
             "weights": model.weights(),

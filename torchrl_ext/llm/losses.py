@@ -53,6 +53,9 @@ class SFTLoss(llm.SFTLoss):
         row["masks"] = dict.fromkeys(("all_assistant_mask", "all_attention_mask"), row["trained"])
         return _figures(super().forward(row))
 
+    def _kl_to_ref(self, current: list[Tensor], reference: Tensor) -> tuple[Tensor, Tensor]:
+        return super()._kl_to_ref(current, list(reference))  # It takes only ragged rows.
+
 
 def _trained_tokens(batch: TensorDictBase, log_probs: Tensor) -> TensorDict:
     current = log_probs[batch[MASK]][None]

@@ -13,7 +13,7 @@ import transformers
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from torchrl_ext.errors import UsageError
+from torchrl_ext.errors import UsageError, missing_extra
 from torchrl_ext.graph import cpu
 from torchrl_ext.llm.prefixes import ATTENTION, PrefixTree, refuse_unless_exact
 from torchrl_ext.plain_data import from_config
@@ -140,7 +140,10 @@ def _naming_the_model(name: str) -> Iterator[None]:
 
 
 def _adapted(network: Any, lora: Mapping[str, Any]) -> Any:
-    import peft
+    try:
+        import peft
+    except ModuleNotFoundError:
+        raise missing_extra("LoRA", "llm") from None
 
     rank, targets = lora["rank"], lora["targets"]
     config = peft.LoraConfig(
