@@ -22,7 +22,7 @@ from torchrl_ext.config.rules.kinds import (
 
 CHANGEABLE = (
     *("frames", "device", "compile", "threads", "progress", "imports", "log_every", "logger"),
-    *("checkpoint", "eval.every", "eval.episodes", "eval.max_steps"),
+    *("checkpoint", "eval.every", "eval.episodes", "eval.max_steps", "env.timeout"),
 )
 
 RULES: dict[str, Rule] = {
