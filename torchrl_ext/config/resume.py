@@ -12,33 +12,9 @@ from torchrl_ext.config.folders import SWEEP_FILE
 from torchrl_ext.config.keys import flatten, is_within, settings
 from torchrl_ext.config.loader import Loader, read_yaml
 from torchrl_ext.config.overrides import FOLDER_KEYS, apply, parse
-from torchrl_ext.config.rules import check_values
+from torchrl_ext.config.rules import CHANGEABLE, check_values
 from torchrl_ext.errors import UsageError, unknown
 
-_CHANGEABLE = (
-    "frames",
-    "device",
-    "compile",
-    "threads",
-    "progress",
-    "imports",
-    "log_every",
-    "logger",
-    "checkpoint",
-    "eval.every",
-    "eval.episodes",
-    "eval.max_steps",
-    "env.timeout",
-    "task.timeout",
-    "collector.timeout",
-    "ray",
-    "dataset.id",  # for a file that has moved: the run checks its contents
-    "dataset.memory_map",
-    "online.after",
-    "agent",
-    "jobs",
-    "on_ray",
-)
 _FOR_EVALUATION = ("env", "groups", "eval", "seed", "imports", "task", "generation")
 
 
@@ -66,7 +42,7 @@ def resumed(asked: DictConfig, named: Collection[str], implied: Collection[str])
         raise UsageError(f"{run_dir} is a run of the script {cfg.script}, not of {asked.script}.")
     saved, saved_parts = settings(cfg), flatten(cfg)
     for key, value in settings(asked).items():
-        is_changeable = any(is_within(key, each) for each in _CHANGEABLE)
+        is_changeable = any(is_within(key, each) for each in CHANGEABLE)
         if key not in saved or (is_changeable and key in named):  # newer than the run, or retyped
             OmegaConf.update(cfg, key, value, merge=False)
             continue
@@ -78,7 +54,7 @@ def resumed(asked: DictConfig, named: Collection[str], implied: Collection[str])
                 if is_named:
                     OmegaConf.update(cfg, part, wanted)
             elif is_named or part in implied:
-                changeable = [c for c in _CHANGEABLE if any(is_within(k, c) for k in saved)]
+                changeable = [c for c in CHANGEABLE if any(is_within(k, c) for k in saved)]
                 raise UsageError(
                     f"A resumed run keeps its settings, and {key} was {saved[key]!r}, not "
                     f"{value!r}. These can change: {', '.join(changeable)}."

@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 from torchrl_ext.config.keys import essentials
 from torchrl_ext.config.overrides import quoted
 from torchrl_ext.config.resume import saved_config
-from torchrl_ext.config.rules.offline import FROM_DATASET
+from torchrl_ext.config.rules import left_open
 from torchrl_ext.definitions import Definitions
 from torchrl_ext.errors import Interrupted, UsageError
 from torchrl_ext.recipes import Target
@@ -50,10 +50,9 @@ class Job:
         return result, result.summary.get(cfg.eval.metric)
 
     def _refuse_changed(self, cfg: DictConfig) -> None:
-        wanted = essentials(cfg)
+        wanted, found_by_run = essentials(cfg), left_open(cfg)
         for key, saved in essentials(saved_config(self.folder)).items():
-            is_left_open = "dataset" in cfg and (key, wanted.get(key)) in FROM_DATASET.items()
-            if not is_left_open and wanted.get(key) != saved:
+            if key not in found_by_run and wanted.get(key) != saved:
                 raise UsageError(
                     f"{self.folder} holds a run whose {key} was {saved!r}, not "
                     f"{wanted.get(key)!r}. Give the changed sweep another `out`."

@@ -19,7 +19,7 @@ from optuna.distributions import (
 from torchrl_ext.config import overrides as typed
 from torchrl_ext.config.keys import is_schedule, is_within, settings
 from torchrl_ext.config.loader import Loader, folders_of, read_yaml
-from torchrl_ext.config.rules import RULES
+from torchrl_ext.config.rules import RULES, UNREAD
 from torchrl_ext.errors import UsageError
 from torchrl_ext.experiments.grid import checked_one_by_one
 from torchrl_ext.experiments.tuned_recipe import choices_of
@@ -85,9 +85,10 @@ def _default(target: Target, cfg: DictConfig) -> list[str]:
     """
     folders = [*folders_of(target.config_dir), Path(str(resources.files("torchrl_ext.configs")))]
     common = "off_policy" if "updates_per_frame" in cfg else "default"
-    names = (target.name, cfg.script.rpartition(".")[2], common)
+    script = cfg.script.rpartition(".")[2]
+    names = (target.name, script, common)
     files = (folder / "space" / f"{name}.yaml" for name in names for folder in folders)
-    own = settings(cfg)
+    own = {key: value for key, value in settings(cfg).items() if key not in UNREAD.get(script, ())}
     if own.get("tau"):  # It takes the place of copying the targets.
         own.pop("target_every", None)
     return [
