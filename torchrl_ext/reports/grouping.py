@@ -22,11 +22,13 @@ _TASK_KEYS = (
     "env.scenario",
     "env.max_steps",
     "eval.max_steps",
+    "task",
+    "generation.max_new_tokens",
 )
 # These change speed, rounding or what is recorded, and not what is learned.
 _IGNORED_KEYS = (
     *CIRCUMSTANCES,
-    *("seed", "eval", "env.workers", "collector.timeout", "buffer.storage"),
+    *("seed", "eval", "env.workers", "collector.timeout", "buffer.storage", "hub.url"),
 )
 # What a run was given, or played against. Recipes that differ in these had no equal chance.
 _GIVEN_KEY = re.compile(r"dataset\.id|start_from|groups\.[^.]+\.(player|frozen)")
@@ -69,7 +71,7 @@ def assign(runs: Sequence[StoredRun], by: Collection[str] = ()) -> None:
         return set().union(*(varying(same, of_setting) for same in by_task))
 
     tasks = []
-    for env, same_env in grouped(runs, lambda run: _text(run.config.get("env.id"))).items():
+    for env, same_env in grouped(runs, _env_or_task).items():
         keys = varying(same_env, of_task)
         for same in grouped(same_env, lambda run: str(picked(run, keys))).values():  # noqa: B023
             tasks.append((env, _brief(picked(same[0], keys)), "", same))
@@ -98,6 +100,10 @@ def assign(runs: Sequence[StoredRun], by: Collection[str] = ()) -> None:
     for name, (*_, same) in zip(_names(settings), settings, strict=True):
         for run in same:
             run.setting = name
+
+
+def _env_or_task(run: StoredRun) -> str:
+    return _text(run.config.get("env.id") or run.config.get("task.id"))
 
 
 def _within(keys: Iterable[str], parents: Collection[str]) -> set[str]:
