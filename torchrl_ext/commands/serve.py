@@ -4,32 +4,24 @@ import os
 import signal
 import sys
 
-from torchrl_ext import registry
-from torchrl_ext.commands import parser_for
+from torchrl_ext.commands import env_config, env_parser
 from torchrl_ext.errors import UsageError
 
 _OWN_KEYS = ("env.kwargs", "env.workers", "env.groups", "env.continuous_actions", "imports")
 
 
 def main(argv: list[str]) -> None:
-    parser = parser_for(__name__)
-    parser.add_argument("env", help="an id, a registered name or module:factory")
-    parser.add_argument("overrides", nargs="*", help="such as env=vmas or env.kwargs.size=4")
+    parser = env_parser(__name__)
     parser.add_argument("--host", default="127.0.0.1", help="others need TORCHRL_EXT_TOKEN set")
     parser.add_argument("--port", type=int, default=os.environ.get("TORCHRL_EXT_PORT", "1337"))
-    parser.add_argument("--config-dir", help="a folder of your own configs")
     args = parser.parse_intermixed_args(argv)
     for key in (override.partition("=")[0].lstrip("+~") for override in args.overrides):
         if key != "env" and not key.startswith(_OWN_KEYS):
             raise UsageError(f"Set {key} in the trainer. serve takes env, {', '.join(_OWN_KEYS)}.")
-    from torchrl_ext.config import compose
-    from torchrl_ext.config.overrides import quoted
     from torchrl_ext.envs.link import read_token
     from torchrl_ext.serving import EnvServer
 
-    cfg = compose("ppo", *args.overrides, f"env.id={quoted(args.env)}", config_dir=args.config_dir)
-    registry.import_modules(cfg.imports)
-    with EnvServer(cfg.env, args.host, args.port, read_token()) as server:
+    with EnvServer(env_config(args), args.host, args.port, read_token()) as server:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         print(f"Serving {args.env}. Train with: env=remote env.id={server.address}", flush=True)
         server.serve_forever()

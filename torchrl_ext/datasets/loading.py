@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from torchrl_ext.config.rules.kinds import count, one_of, or_else
+from torchrl_ext.config.rules import RULES
 from torchrl_ext.datasets.dataset import Dataset
 from torchrl_ext.datasets.flat_reader import read_flat
 from torchrl_ext.datasets.minari_files import fetched, is_id
@@ -28,12 +28,8 @@ def load_dataset(
     short, `ends` what its one array of ends marks, `actions` whether they are choices, and `group`
     gives its spaces. By default the table is mapped from disk if it would fill half the memory.
     """
-    for key, value, rule in (
-        ("time_limit", time_limit, count(1)),
-        ("ends", ends, one_of("terminal", "timeout")),
-        ("actions", actions, one_of("discrete", "continuous")),
-    ):
-        if not or_else(rule, None).accepts(value):
+    for key, value in {"time_limit": time_limit, "ends": ends, "actions": actions}.items():
+        if not (rule := RULES[f"dataset.{key}"]).accepts(value):
             raise UsageError(f"dataset.{key} must be {rule.expected}, not {value!r}.")
     name, path = str(source), Path(source).expanduser()
     if is_id(source) and not path.exists():

@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 
 from torchrl_ext.config import compose
 from torchrl_ext.config import overrides as typed
-from torchrl_ext.config.keys import is_within, settings
+from torchrl_ext.config.keys import CIRCUMSTANCES, is_within, settings
 from torchrl_ext.config.loader import Loader
 from torchrl_ext.errors import UsageError
 from torchrl_ext.plain_data import from_config
@@ -23,11 +23,7 @@ from torchrl_ext.skills.fingerprints import fingerprint, own_code
 from torchrl_ext.skills.learned import Learned
 from torchrl_ext.skills.parts import blaming, described
 
-# They change how a run is watched or placed, and not what it learns.
-_INCIDENTAL = (
-    *("device", "compile", "threads", "progress", "imports", "log_every", "logger"),
-    *("checkpoint", "eval", "ray", "env.timeout"),
-)
+_INCIDENTAL = (*(k for k in CIRCUMSTANCES if k not in typed.FOLDER_KEYS), "eval", "env.timeout")
 _HANDED_DOWN = (*_INCIDENTAL, "frames", "collector", "env.num_envs", "env.max_steps")
 _UNVERSIONED = (*_INCIDENTAL, *typed.FOLDER_KEYS, "frames", "env.kwargs", "collector.timeout")
 _UNVERSIONED_OF_ENV = ("num_envs", "workers", "timeout")
@@ -97,7 +93,7 @@ class Course:
                 del given[key]
         del given["eval.metric"]  # It scores the whole agent.
         given["seed"] = derive_seed(whole.seed, "skill", skill.name)
-        return [f"{key}={_spelt(value)}" for key, value in (given | dict(own)).items()]
+        return [f"{key}={typed.spelt(value)}" for key, value in (given | dict(own)).items()]
 
     def prepare(self, trained: Mapping[str, Path], **options: Any) -> None:
         """Point the run's env at the folders of the skills that it needs."""
@@ -134,12 +130,3 @@ class Course:
 def _stand_in(skill: Any) -> Any:
     """All that shapes the output of a learned skill that acts at random."""
     return described(skill.teacher) if skill.transforms_action else f"in {skill.action_space}"
-
-
-def _spelt(value: Any) -> str:
-    """In Hydra's grammar for overrides."""
-    if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{_spelt(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_spelt, value)) + "]"
-    return typed.quoted(value) if isinstance(value, str) else json.dumps(value)
