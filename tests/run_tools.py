@@ -2,7 +2,9 @@
 
 import contextlib
 import csv
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -15,6 +17,7 @@ import torch
 
 from torchrl_ext import cli
 from torchrl_ext.errors import Interrupted
+from torchrl_ext.graph.compiler import _has_cpp_compiler
 from torchrl_ext.training import checkpoints
 from torchrl_ext.training.reporter import Reporter
 
@@ -35,6 +38,7 @@ SMALL_RUNS = {
     "mappo": ("mappo", *PPO[1:], "env.max_steps=12"),
 }
 TRAIN = (sys.executable, "-m", "torchrl_ext", "train")
+compiles = pytest.mark.skipif(not _has_cpp_compiler(), reason="needs a C++ compiler")
 
 
 @contextlib.contextmanager
@@ -60,8 +64,8 @@ def command(*arguments):
     return 0
 
 
-def run(*arguments, **options):
-    return subprocess.run(arguments, capture_output=True, text=True, timeout=300, **options)
+def run(*arguments, timeout=300, **options):
+    return subprocess.run(arguments, capture_output=True, text=True, timeout=timeout, **options)
 
 
 def wait_for(condition, process):
@@ -70,6 +74,31 @@ def wait_for(condition, process):
         assert process.poll() is None, "the process ended early"
         assert time.monotonic() < deadline, "the process made no progress"
         time.sleep(0.02)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving_redis():
+    """The URL of a Redis of this test's own."""
+    if not shutil.which("redis-server"):
+        pytest.skip("needs redis-server")
+    port = free_port()
+
+    def answers():
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    arguments = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_for(answers, server)
+            yield f"redis://127.0.0.1:{port}"
+        finally:
+            server.kill()
 
 
 def rows(folder):

@@ -1,8 +1,5 @@
-import contextlib
 import shlex
-import shutil
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +9,7 @@ import pytest
 import redis
 from omegaconf import OmegaConf
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-from run_tools import command, contents, signalled_at, wait_for
+from run_tools import command, contents, serving_redis, signalled_at, wait_for
 from sweep_tools import TINY, jobs
 
 import torchrl_ext as tx
@@ -191,20 +188,8 @@ def test_a_study_in_sql_resumes_in_another_folder_of_its_name():
 
 @pytest.fixture
 def redis_url():
-    if not shutil.which("redis-server"):
-        pytest.skip("needs redis-server")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-
-    def answers():
-        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
-
-    arguments = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as server:
-        wait_for(answers, server)
-        yield f"redis://127.0.0.1:{port}"
-        server.kill()
+    with serving_redis() as url:
+        yield url
 
 
 def test_two_workers_share_a_study_in_redis(redis_url):
