@@ -3,19 +3,38 @@ BIN := .venv/bin
 # Python compiles the modules that are used, which are few of those installed.
 unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
-TOOLS := tensorboard,mlflow,notebook,offline,ray,redis
+TOOLS := tensorboard,mlflow,notebook,offline,ray,redis,llm,weave
+DEV := .[dev,mujoco,box2d,atari,dm-control,envpool,mpe,hanabi,$(TOOLS)]
+IN_PARALLEL := --numprocesses=2 --dist=worksteal
+TORCH ?= 2.14.1
 
-.PHONY: train test test-slow test-rlgym lint format
+.PHONY: train test test-slow test-docs test-install test-no-compiler test-torch test-rlgym lint format
 
 train: .venv/.installed
 	$(BIN)/torchrl-ext train ppo $(ARGS)
 
 test: lint
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+	$(BIN)/pytest $(IN_PARALLEL) $(ARGS)
 
-# Compiles every recipe, trains real tasks and installs the wheel.
+# Compiles every recipe and trains real tasks.
 test-slow: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m slow $(ARGS)
+	$(BIN)/pytest $(IN_PARALLEL) -m slow --ignore=tests/docs --ignore=tests/test_install.py $(ARGS)
+
+# Runs the commands of the README and docs/, with shorter budgets.
+test-docs: .venv/.installed-dev
+	$(BIN)/pytest -m slow tests/docs $(ARGS)
+
+# Installs the wheel, the git URL and each extra in new environments.
+test-install: .venv/.installed-dev
+	$(BIN)/pytest -m slow tests/test_install.py $(ARGS)
+
+# Torch looks for its compiler under this name alone.
+test-no-compiler: .venv/.installed-dev
+	CXX=no-such-compiler $(BIN)/pytest $(IN_PARALLEL) $(ARGS)
+
+# The tests on another version of torch, as in `make test-torch TORCH=2.14.1`.
+test-torch: .venv-torch/.installed-$(TORCH)
+	.venv-torch/bin/pytest $(IN_PARALLEL) $(ARGS)
 
 # RLGym pins NumPy below 2, so it has an environment of its own.
 test-rlgym: .venv-rlgym/.installed
@@ -36,7 +55,15 @@ format: .venv/.installed-dev
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(PIP) --editable ".[dev,mujoco,box2d,atari,dm-control,envpool,mpe,hanabi,$(TOOLS)]"
+	$(PIP) --editable "$(DEV)"
+	touch $@
+
+.venv-torch/.installed-%: pyproject.toml constraints.txt
+	test -x .venv-torch/bin/python || $(PYTHON) -m venv .venv-torch
+	rm -f .venv-torch/.installed-*
+	sed 's/^torch==.*/torch==$*/' constraints.txt > .venv-torch/constraints.txt
+	.venv-torch/bin/python -m pip install --quiet --no-compile \
+		--constraint .venv-torch/constraints.txt --editable "$(DEV)"
 	touch $@
 
 .venv-rlgym/.installed: pyproject.toml constraints.txt

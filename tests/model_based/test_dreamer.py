@@ -5,7 +5,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 from model_probes import TINY, Mixed
-from run_tools import assert_same_run, signalled_at, untimed_rows
+from run_tools import assert_same_run, compiles, signalled_at, untimed_rows
 from tensordict import TensorDict
 from torchrl.envs import ExplorationType, set_exploration_type
 from torchrl_ext.sota.dreamer import dreamer
@@ -182,6 +182,7 @@ def test_its_model_remembers_a_cue_from_the_first_observation(train):
 
 
 @pytest.mark.slow
+@compiles
 def test_it_compiles(train):
     result = train(*TINY, "env.id=probes:Match", "frames=600", "compile=true")
     assert result.summary["compile"]["update"] == "compiled"

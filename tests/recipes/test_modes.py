@@ -3,6 +3,7 @@
 import pytest
 import torch
 from recipe_cases import OFF_POLICY, TINY, parts_of_run
+from run_tools import compiles
 
 
 def trained_state(train, recipe, *overrides):
@@ -33,6 +34,7 @@ def slow_except(*quick):
 
 
 @pytest.mark.parametrize("recipe", slow_except("ppo", "sac"))
+@compiles
 def test_compiled_equals_eager(train, recipe):
     eager, _ = trained_state(train, recipe, "compile=false")
     compiled, modes = trained_state(train, recipe, "compile=true")
@@ -45,6 +47,7 @@ def test_compiled_equals_eager(train, recipe):
 @pytest.mark.parametrize(
     "model", [("model=lstm", "model.sequence_length=4"), ("model=cnn", "env.id=probes:Corner")]
 )
+@compiles
 def test_compiled_equals_eager_with_memory_and_images(train, recipe, model):
     eager, _ = trained_state(train, recipe, *model, "compile=false", "optim.eps=1e-4")
     compiled, _ = trained_state(train, recipe, *model, "compile=true", "optim.eps=1e-4")
@@ -99,6 +102,7 @@ def test_cuda_graph_equals_eager(train, recipe):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("recipe", ["ppo", "sac", "rainbow", "td3"])
+@compiles
 def test_compiled_cuda_graph_equals_eager(train, recipe):
     eager, _ = trained_state(train, recipe, "device=cuda", "compile=false")
     compiled, modes = trained_state(train, recipe, "device=cuda", "compile=true")

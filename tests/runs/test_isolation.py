@@ -11,7 +11,7 @@ import psutil
 import pytest
 import torch
 from recipe_cases import parts_of_run
-from run_tools import PPO, SAC, assert_same_run, leaves
+from run_tools import PPO, SAC, assert_same_run, compiles, leaves
 
 import torchrl_ext as tx
 from torchrl_ext.seeding import random_state
@@ -41,6 +41,7 @@ def test_runs_leave_nothing_behind_and_take_nothing_from_each_other():
 
 
 @pytest.mark.slow
+@compiles
 def test_another_seed_and_rate_reuse_compiled_code_but_no_memory(monkeypatch):
     with parts_of_run() as parts:
         tx.train(*SAC, "compile=true")
