@@ -1,0 +1,5 @@
+from team_tasks import Signs
+
+
+def make_warehouse():
+    return Signs(agents=3)
