@@ -53,6 +53,16 @@ FEATURES = {
         "    tx.record('random', 'env.id=CartPole-v1', episodes=2, out=kind, data_format=kind)\n"
         "    assert tx.train('bc', f'dataset={kind}', 'frames=2').eval_return > 0"
     ),
+    "llm": (
+        f"import sys; sys.path.append({str(ROOT / 'tests')!r})\n"
+        "import llm_tools, torchrl_ext.llm.hub.server, torchrl_ext.llm.worker\n"
+        "run = tx.train('grpo', *llm_tools.tiny_run(), 'frames=32', 'model.lora.rank=2')\n"
+        "assert isinstance(tx.load(run.dir).act('a0123'), str)"
+    ),
+    "weave": (  # That test has a stand-in for the service.
+        "import pytest\n"
+        f"assert not pytest.main([{str(ROOT / 'tests/llm/test_traces.py')!r}, '-k', 'reach'])"
+    ),
     "ray": "train('collector=ray', 'collector.workers=1')",
     "redis": (
         "import sys\n"
@@ -154,6 +164,8 @@ def test_with_no_extra_it_trains_loads_and_reports(home, source, wheel, origin):
 @pytest.mark.parametrize("extra", sorted(EXTRAS.keys() - {"dev"}))
 def test_an_extra_installs_alone_and_runs_its_feature(home, wheel, extra):
     install(home, f"{wheel}[{extra}]")
+    if "pytest" in FEATURES[extra]:
+        install(home, "pytest")
     command = (home / "bin/python", "-c", PRELUDE + FEATURES[extra])
     if extra == "redis":
         with serving_redis() as url:
