@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from llm_tools import tiny_run
 from task_tools import Scripted, json_server
 
 from torchrl_ext import UsageError
@@ -76,6 +77,21 @@ def test_rollouts_and_model_calls_reach_the_groups_project(service):
     assert group["output"]["scores"] == [1, 0.5]
     assert (group["attributes"]["task"], group["attributes"]["instance"]) == ("hints", "hints_0")
     assert list(Path().iterdir()) == []
+
+
+def test_a_run_is_traced_only_when_asked(service, train):
+    run = ("grpo", *tiny_run(), "frames=4", "group_size=2", "prompts_per_round=2")
+    train(*run)
+    assert service == []
+    result = train(*run, "tracing=true", "logger.kwargs.group=mine")
+    groups = [call for call in calls_in(service) if call["name"] == "group"]
+    assert {call["project_id"] for call in groups} == {"lab/mine"}
+    rows = map(json.loads, (result.dir / "samples.jsonl").read_text().splitlines())
+    traced = [chat for call in groups for chat in call["output"]["chats"]]
+    assert {(row["kind"], row["messages"] in traced) for row in rows} == {
+        ("train", True),
+        ("eval", True),
+    }
 
 
 def test_a_scorers_error_is_traced_and_raised(service):

@@ -106,11 +106,12 @@ def test_a_worker_outlasts_a_killed_hub(tmp_path, model):
         first.wait()
         port, other = (url.rpartition(":")[2] for url in (first.address, first.metrics_address))
         with hub_process(tmp_path, f"--port={port}", f"--metrics-port={other}"):
-            for step in (1, 2, 3):
-                batch_from(trainer, worker, step)
+            publish(model, Path("run/published"), 1)
+            for _ in range(2):
+                eventually(lambda: batch_from(trainer, worker, 1)[-1].policy_version == 1)
             trainer.finish()
-            assert worker.result(60) >= 8
-    assert {"0", "2"} <= {row["step"] for row in read_rows(Path("run/workers/hints/metrics.csv"))}
+            worker.result(60)
+    assert [row["step"] for row in read_rows(Path("run/workers/hints/metrics.csv"))] == ["0", "1"]
 
 
 def test_a_worker_with_a_server_keeps_its_key_to_itself(tmp_path, model, monkeypatch, capsys):

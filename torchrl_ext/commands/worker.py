@@ -4,6 +4,7 @@ import signal
 import sys
 
 from torchrl_ext.commands import parser_for
+from torchrl_ext.errors import missing_extra
 
 
 def main(argv: list[str]) -> None:
@@ -20,8 +21,11 @@ def main(argv: list[str]) -> None:
     add("--patience", type=float, default=300, help="seconds for the hub or server to come back")
     add("--config-dir", help="a folder of your own configs")
     options = vars(parser.parse_intermixed_args(argv))
-    from torchrl_ext.llm.worker import work
-    from torchrl_ext.llm.worker_config import Options
+    try:
+        from torchrl_ext.llm.worker import work
+        from torchrl_ext.llm.worker_config import Options
+    except ModuleNotFoundError:
+        raise missing_extra("A worker", "llm") from None
 
     outer = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:

@@ -12,13 +12,16 @@ _NUMBER = re.compile(
 )
 _LISTED = re.compile(r"\d(?:[ ,;|]|\bor\b)+$")
 _BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}")
+_FRACTION = re.compile(r"\\d?frac\{(\d+)\}\{(\d+)\}")
 _LONGEST_NUMBER = 200
 
 
 def final_number(reply: str) -> Fraction | None:
     """The number after `####` or in `\\boxed{}`, or else the last. None if that ends a list."""
-    marked = _marked(reply)
-    text = (reply if marked is None else marked).replace("−", "-")
+    text = _FRACTION.sub(r"\1/\2", reply).replace("−", "-").replace("{,}", ",")
+    # Markdown's headings start with #### too.
+    if _NUMBER.match(marked := (_marked(text) or "").lstrip("\\$€£* ")):
+        text = marked
     if not (numbers := list(_NUMBER.finditer(text))):
         return None
     last = numbers[-1]

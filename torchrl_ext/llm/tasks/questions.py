@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ def qa(
         testing = None if held_out is None else _file_rows(Path(str(held_out)).expanduser())
     else:
         training, testing = _dataset_rows(str(local if local.is_dir() else path), subset, held_out)
-    return Task(problems(training), score, held_out=testing and problems(testing))
+    return Task(problems(training), score, held_out=None if testing is None else problems(testing))
 
 
 def _problem(row: Any, place: str, question: str, answer: str, instruction: str) -> Problem:
@@ -76,7 +76,7 @@ def _field(row: Mapping[str, Any], place: str, role: str, name: str) -> Any:
     )
 
 
-def _file_rows(path: Path) -> Iterator[tuple[str, Any]]:
+def _file_rows(path: Path) -> _Rows:
     """Records may also be spread over lines, or be the items of one array."""
     try:
         if path.stat().st_size > _LARGEST_FILE:

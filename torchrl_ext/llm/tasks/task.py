@@ -9,11 +9,10 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from omegaconf import OmegaConf
-
 from torchrl_ext import registry
 from torchrl_ext.envs.watchdog import env_call
 from torchrl_ext.errors import NonFiniteError, UsageError, unknown
+from torchrl_ext.plain_data import from_config
 
 Message = dict[str, str]
 
@@ -139,8 +138,7 @@ def factory_of(name: str) -> Any:
 
 def make_task(config: Mapping[str, Any]) -> Task:
     """The task of a config's `task` section, which has `id` and `kwargs`."""
-    name, kwargs = config["id"], config["kwargs"]
-    kwargs = OmegaConf.to_container(kwargs) if OmegaConf.is_config(kwargs) else kwargs
+    name, kwargs = config["id"], from_config(config)["kwargs"]
     if callable(factory := factory_of(name)):
         registry.check_arguments(factory, "task.kwargs", **kwargs)
         if isinstance(task := factory(**kwargs), Task):
