@@ -1,5 +1,5 @@
 .PHONY: benchmark benchmark-actors benchmark-memory benchmark-time-to-score scores
-.PHONY: benchmark-growth benchmark-wide scores-beside-sb3
+.PHONY: benchmark-growth benchmark-grpo benchmark-hub benchmark-wide scores-beside-sb3
 PEERS := .venv/.installed-dev $(patsubst %,.venv-%/.installed,peers benchmarl d3rlpy rllib)
 
 # Speed beside Stable-Baselines3, SBX, BenchMARL, d3rlpy, RLlib and TorchRL's example scripts.
@@ -52,3 +52,13 @@ benchmark-actors: .venv/.installed-dev
 	test -x .venv-rllib/bin/python || $(PYTHON) -m venv .venv-rllib
 	.venv-rllib/bin/python -m pip install --quiet --requirement $<
 	touch $@
+
+# A GRPO step beside TRL's GRPOTrainer. It downloads a model.
+benchmark-grpo: .venv/.installed-dev .venv-trl/.installed
+	$(BIN)/python benchmarks/grpo.py $(ARGS)
+
+.venv-trl/.installed: benchmarks/trl.txt
+	test -x .venv-trl/bin/python || $(PYTHON) -m venv .venv-trl
+	.venv-trl/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
