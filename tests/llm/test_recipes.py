@@ -58,14 +58,17 @@ def test_a_run_stopped_by_ctrl_c_and_resumed_equals_a_whole_one(train, recipe, m
 
 
 def test_a_finished_run_goes_on_and_its_model_starts_another(train):
-    first = train("grpo", *tiny_run(), *LORA, "frames=32", "out=first")
-    saved = tx.load("first").model.weights()
-    assert sum(weight.numel() for weight in saved.values()) == 4096  # the adapter alone
-    before = (first.dir / "model/model.safetensors").read_bytes()
-    assert tx.train("grpo", "resume=first", "frames=64").frames == 64
-    assert (first.dir / "model/model.safetensors").read_bytes() != before
-    second = train("expert_iteration", *tiny_run(), "model.id=first/model", "frames=32")
+    train("grpo", *tiny_run(), "frames=32", "out=first")
+    second = train("grpo", *tiny_run(), *LORA, "model.id=first/model", "frames=32", "out=second")
     assert second.summary["env"] == "llm_tools:first_letter"
+    saved = tx.load("second").model.weights()
+    assert sum(weight.numel() for weight in saved.values()) == 4096  # the adapter alone
+
+    assert tx.train("grpo", "resume=first", "frames=64").frames == 64
+    with pytest.raises(tx.UsageError, match="first/model has changed since this run began"):
+        tx.load("second")
+    with pytest.raises(tx.UsageError, match="first/model has changed since this run began"):
+        tx.train("grpo", "resume=second", "frames=64")
 
 
 def test_commands_take_a_run_or_say_why_not(train, capsys):

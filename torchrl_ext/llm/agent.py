@@ -29,6 +29,8 @@ class LanguageAgent(TextAgent):
     def __init__(self, description: Mapping[str, Any]) -> None:
         with torch.random.fork_rng(devices=[]):  # A new adapter must not use up the caller's.
             self.model = LanguageModel(description["model"], choose_device("auto"))
+        if description["model"]["lora"]["rank"]:
+            self.model.refuse_other_origin(description["origin"])
         self.model.load_weights(description["weights"])
         self._generator = LocalGenerator(self.model, description["generation"])
 
@@ -37,6 +39,7 @@ class LanguageAgent(TextAgent):
         return {
             "text_agent": "torchrl_ext.llm.training:LanguageAgent",
             "model": model.config,
+            "origin": model.origin,
             "generation": from_config(cfg.generation),
             "weights": model.weights(),
         }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,7 @@ class LanguageModel(nn.Module):
         self.network = _load_network(self.config["id"]).to(device)
         self.tokenizer = load_tokenizer(self.config["id"])
         refuse_unless_exact(self.network, self.config["id"])
+        self.origin = _fingerprint(self.network)
         text = self.network.config.get_text_config()
         self.longest: int | None = getattr(text, "max_position_embeddings", None)
         self.vocabulary: int = self.network.get_input_embeddings().num_embeddings
@@ -92,11 +94,15 @@ class LanguageModel(nn.Module):
         for name, weight in own.items():
             weight.copy_(weights[name])
 
-    def save(self, folder: Path) -> None:
+    def refuse_other_origin(self, origin: str) -> None:
+        if origin != self.origin:
+            raise UsageError(f"model.id={self.config['id']} has changed since this run began.")
+
+    def save(self, folder: Path | str) -> None:
         """As transformers loads it. An adapter is merged in for good, and also kept in adapter/."""
         with _without_bars():
             if self.config["lora"]["rank"]:
-                self.network.save_pretrained(folder / "adapter", save_embedding_layers=False)
+                self.network.save_pretrained(Path(folder, "adapter"), save_embedding_layers=False)
                 self.network = self.network.merge_and_unload()
             self.network.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
@@ -137,6 +143,12 @@ def _naming_the_model(name: str) -> Iterator[None]:
             f"model.id={name} must be the folder of a causal language model and its tokenizer, or "
             f"its name on the Hugging Face Hub. {str(error).strip().splitlines()[0]}"
         ) from None
+
+
+def _fingerprint(network: nn.Module) -> str:
+    """Of a sample of every weight, which any training would change."""
+    samples = [each.detach().flatten()[:: each.numel() // 64 + 1] for each in network.parameters()]
+    return hashlib.sha256(torch.cat(samples).cpu().numpy().tobytes()).hexdigest()
 
 
 def _adapted(network: Any, lora: Mapping[str, Any]) -> Any:

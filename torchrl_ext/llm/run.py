@@ -91,6 +91,9 @@ class _ModelOnTask(Subject):
     def load_weights(self, weights: Mapping[str, Any]) -> None:
         self._model.load_weights(weights)
 
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._model.refuse_other_origin(state["agent"]["origin"])  # It is the reference, too.
+
     def evaluate(self, cancelled: Callable[[], bool]) -> dict[str, float] | None:
         if self._task is None:
             return {}
