@@ -12,6 +12,8 @@ from torchrl_ext.config.keys import essentials, is_within, settings
 from torchrl_ext.config.loader import Loader, recipe_names
 from torchrl_ext.recipes import Target
 
+_LANGUAGE_BASE = "shared/llm"
+
 
 def as_recipe(target: Target, lines: Sequence[str]) -> DictConfig:
     """It extends the nearest shipped recipe, so that it takes presets and other groups' files."""
@@ -21,7 +23,7 @@ def as_recipe(target: Target, lines: Sequence[str]) -> DictConfig:
     named = [each.key_or_group for each in typed.parse(lines, Loader().hydra)]
     shipped = recipe_names()
     parents = [name for name in (target.name, choices.get("script")) if name in shipped]
-    for parent in (*parents, "base"):
+    for parent in (*parents, "base" if "env" in cfg else _LANGUAGE_BASE):
         groups, inherited = _inherit(str(parent), choices)
         own = settings(OmegaConf.to_container(inherited, resolve=True))  # type: ignore[arg-type]
         written = OmegaConf.create()
@@ -45,6 +47,8 @@ def choices_of(target: Target, lines: Sequence[str]) -> dict[str, Any]:
 
 def _inherit(parent: str, choices: Mapping[str, Any]) -> tuple[dict[str, str], DictConfig]:
     """The shipped ones among `choices` that the `parent` does not make, and the config of both."""
+    if parent == _LANGUAGE_BASE:  # It is no recipe, so every key is written.
+        return {}, OmegaConf.create()
     loader = Loader()
     plain = loader.load(parent)
     groups = {
