@@ -51,7 +51,10 @@ def process_group(*arguments, **options):
 @pytest.fixture(scope="module")
 def environment():
     """Variables under which `python` and `torchrl-ext` start at once, and train briefly."""
+    from llm_tools import tiny_model
+
     variables = os.environ | {"PYTHONPATH": f"{HERE}:{os.environ['PYTHONPATH']}"}
+    variables |= {"TINY_MODEL": str(tiny_model()), "HF_HUB_OFFLINE": "1"}
     with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
         forking = [str(HERE / "forking.py"), str(address := Path(folder, "socket"))]
         scripts = {"python": [], "torchrl-ext": [str(Path(sys.executable).parent / "torchrl-ext")]}
@@ -64,10 +67,17 @@ def environment():
             yield variables | {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
+def on_own_port(code, port):
+    """Whatever listens on the usual ones is not ours. A page has at most one server."""
+    code = re.sub(r"(?<=127\.0\.0\.1:)(1337|8\d{3})\b", port, code)
+    code = re.sub(r"(torchrl-ext (?:hub|serve))( --port \d+)?(?=.*&$)", rf"\1 --port {port}", code)
+    return code.replace("torchrl-ext worker", f"torchrl-ext worker --hub http://127.0.0.1:{port}")
+
+
 def script_of(page):
-    lines = ["set -ex"]
-    for number, (language, code) in enumerate(runnable(page)):
-        code = re.sub(r"(?<=\btrials[ =])\d+", "2", code)
+    lines, port = ["set -ex"], str(free_port())
+    for number, (language, written) in enumerate(runnable(page)):
+        code = re.sub(r"(?<=\btrials[ =])\d+", "2", on_own_port(written, port))
         if language == "python":
             Path(f"block_{number}.py").write_text(code, encoding="utf-8")
         lines.append(f"python block_{number}.py" if language == "python" else code)
@@ -82,11 +92,7 @@ def test_a_page_runs(page, environment):
     save_files("docs/own-env.md")  # Other pages use its env.
     save_files(page)
     with contextlib.ExitStack() as cleanup:
-        # Whatever listens on the usual ports is not ours.
-        port = str(free_port())
-        script = script_of(page).replace("127.0.0.1:1337", f"127.0.0.1:{port}")
-        if (redis := "redis://127.0.0.1:6379") in script:
+        if (redis := "redis://127.0.0.1:6379") in (script := script_of(page)):
             script = script.replace(redis, cleanup.enter_context(serving_redis()))
-        variables = environment | {"TORCHRL_EXT_PORT": port}
-        shell = cleanup.enter_context(process_group("bash", "-c", script, env=variables))
+        shell = cleanup.enter_context(process_group("bash", "-c", script, env=environment))
         assert shell.wait(3600) == 0
