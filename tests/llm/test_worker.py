@@ -226,11 +226,28 @@ def test_a_folder_that_holds_something_else_is_refused():
     assert [file.name for file in Path("run").iterdir()] == ["metrics.csv"]
 
 
-def test_an_heir_on_another_machine_goes_on_with_the_same_wandb_run(tmp_path, monkeypatch):
+@pytest.fixture
+def _wandb(tmp_path, monkeypatch):
     import wandb
 
     for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "wandb"))
+    yield
+    wandb.teardown()
+
+
+@pytest.mark.usefixtures("_wandb")
+def test_wandb_gets_the_trainers_figures_but_no_weights_or_prompts(train):
+    result = train("grpo", *tiny_run(), "frames=32", "logger=wandb")
+    (record,) = result.dir.glob("wandb/offline-run-*/*.wandb")
+    prompt = json.loads((result.dir / "samples.jsonl").read_text().splitlines()[0])["messages"][0]
+    sent = [text.encode() in record.read_bytes() for text in ("eval_return", "agent.pt")]
+    assert sent == [True, False]
+    assert json.dumps(prompt["content"]).encode() not in record.read_bytes()
+
+
+@pytest.mark.usefixtures("_wandb")
+def test_an_heir_on_another_machine_goes_on_with_the_same_wandb_run():
     ids = []
     for step, out in enumerate(("one", "two")):
         log = log_opener("logger=wandb", f"out={out}")()
@@ -239,5 +256,4 @@ def test_an_heir_on_another_machine_goes_on_with_the_same_wandb_run(tmp_path, mo
         ids.append(json.loads(Path(out, "trackers.json").read_text())["wandb"])
         (record,) = Path(out).glob(f"wandb/offline-run-*/run-{ids[-1]}.wandb")
         assert all(text.encode() in record.read_bytes() for text in (f"from_{out}", "the-group"))
-    wandb.teardown()
     assert ids[0] == ids[1]

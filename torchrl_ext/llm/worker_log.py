@@ -81,7 +81,7 @@ class WorkerLog:
             self._last, self._size = step, self._path.stat().st_size
 
     def close(self) -> None:
-        self._tracking.close(None, with_agent=False)
+        self._tracking.close(None)
 
     def _catch_up(self) -> None:
         """An instance that had only stalled may find that another has written in the meantime."""

@@ -30,6 +30,7 @@ class Tracking:
     ) -> None:
         self._name, self._dir, self._frames = config["logger"]["name"], run_dir, frames
         self._wants_video, self._failed = config["logger"]["video"], False
+        self._sends_agent = "task" not in config  # A language model's checkpoint takes gigabytes.
         self._tracker: Tracker | None = None
         if self._name == "local":
             return
@@ -53,11 +54,11 @@ class Tracking:
             self._frames = frames
             self._calls.put(partial(self._tracker.log, frames, metrics))
 
-    def close(self, error: BaseException | None, with_agent: bool = True) -> None:
+    def close(self, error: BaseException | None) -> None:
         if not self._tracker:
             return
         try:
-            if error is None and with_agent and self._tracker.takes_files:
+            if error is None and self._sends_agent and self._tracker.takes_files:
                 agent = Checkpoints(self._dir).paths()[0]
                 self._calls.put(partial(self._tracker.attach, self._frames, agent, self._video()))
         finally:
