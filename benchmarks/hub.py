@@ -43,7 +43,7 @@ class Server(NamedTuple):
 
     def call(self, method: str, path: str, body: object = None) -> requests.Response:
         with requests.Session() as session:
-            session.trust_env = False
+            session.trust_env, session.headers["Accept-Encoding"] = False, "identity"
             return session.request(method, f"http://127.0.0.1:{self.port}/{path}", json=body)
 
     def cpu_seconds(self) -> float:
@@ -55,8 +55,7 @@ def served(side: str) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "torchrl_ext", "hub", "--dir", folder, "--metrics-port=0"]
-        command += ["--max-groups=1e6"]
+        command = [sys.executable, "-m", "torchrl_ext", "hub", "--dir", folder, "--max-groups=1e6"]
         if side == "Atropos":  # As its run-api starts it, less the line that each request logs.
             command = [str(ATROPOS), "-m", "uvicorn", "atroposlib.api:app", "--no-access-log"]
         command += ["--host=127.0.0.1", f"--port={port}"]
@@ -128,7 +127,7 @@ def rates(server: Server, request: bytes, seconds: float) -> tuple[float, float,
     """Groups per second, per CPU second of the server, and the sender's CPU over the server's."""
     server.begin()
     start, cpu, own = time.perf_counter(), server.cpu_seconds(), time.process_time()
-    sent = flood(server, request, seconds)
+    sent = flood(server, request, seconds, most=2**30 // len(request))
     wall, cpu = time.perf_counter() - start, server.cpu_seconds() - cpu
     own = time.process_time() - own
     assert server.call("GET", "status").json()["queue_size"] == sent
@@ -155,7 +154,8 @@ def main() -> None:
                 )
                 row = f"{f'{name}, {encoding}':20}{peer:9,.0f}{hub:9,.0f}{hub / peer:7.2f}"
                 print(f"{row}{hub_cpu / peer_cpu:8.2f}{own:12.0%}", flush=True)
-    print(f"\nResident MiB after each third of {STALLED_GROUPS} large groups (goal: flat)")
+    print(f"\nResident MiB after each third of {STALLED_GROUPS} large groups (goal: flat),")
+    print("then the groups per second that the trainer gets")
     request = request_for(*SHAPES["large"], is_gzipped=False)
     for side in ("Atropos", "hub"):
         with served(side) as server:
@@ -163,7 +163,10 @@ def main() -> None:
             for _ in range(3):
                 flood(server, request, 60, STALLED_GROUPS // 3)
                 sizes.append(server.process.memory_info().rss / 2**20)
-        print(f"{side:20}" + "".join(f"{size:9,.0f}" for size in sizes))
+            start, batches = time.perf_counter(), [server.call("GET", "batch") for _ in range(3)]
+            seconds = time.perf_counter() - start
+        rate = sum(len(reply.json()["batch"]) for reply in batches) / seconds
+        print(f"{side:20}" + "".join(f"{figure:9,.0f}" for figure in (*sizes, rate)))
 
 
 if __name__ == "__main__":

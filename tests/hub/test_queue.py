@@ -42,7 +42,8 @@ def test_a_full_queue_holds_a_request_until_there_is_room_even_if_its_sender_lea
     hub.begin(4)
     hub.send(0)
     with pytest.raises(requests.Timeout):
-        hub.request("POST", "/scored_data", group(tag=1), timeout=0.3)
+        hub.request("POST", "/scored_data?wait=1.5", group(tag=1), timeout=0.1)
+    assert hub.request("POST", "/scored_data?wait=1.6", group(tag=9)).status_code == 503
     with ThreadPoolExecutor() as pool:
         held = pool.submit(hub.post, "/scored_data", group(tag=2))
         assert sorted(eventually(hub.batch)[0] for _ in range(3)) == [0, 1, 2]
@@ -93,6 +94,13 @@ def test_what_was_acknowledged_survives_a_kill_in_mid_stream(tmp_path):
         assert drained(hub) in (acknowledged, [*acknowledged, acknowledged[-1] + 1])
         hub.send(0, size=2)
         assert hub.batch() == [1, 0]
+
+
+def test_a_restarted_hub_takes_metrics_where_its_workers_expect(tmp_path):
+    with running_hub(tmp_path) as first:
+        pass
+    with hub_process(tmp_path) as second:
+        assert second.metrics_address == first.metrics_address
 
 
 def test_a_full_disk_gives_an_error_and_the_trainer_can_still_drain_the_queue(tmp_path):

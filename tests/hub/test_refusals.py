@@ -127,8 +127,8 @@ def test_the_command_names_its_mistakes(tmp_path, capsys):
             (f"--metrics-port={port}", "--metrics-port): Address already in use"),
             ("--port=70000", "ports run from 0 to 65535"),
             ("--max-groups=0", "--max-groups must be a positive number"),
-            ("--port=0", "another hub is using it"),
+            (f"--dir={tmp_path / 'hub'}", "another hub is using it"),
         ]:
             with pytest.raises(SystemExit):
-                cli.main(["hub", "--port=0", f"--dir={tmp_path / 'hub'}", option])
+                cli.main(["hub", "--port=0", f"--dir={tmp_path / 'other'}", option])
             assert message in capsys.readouterr().err

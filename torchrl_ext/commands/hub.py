@@ -15,7 +15,7 @@ def main(argv: list[str]) -> None:
     parser = parser_for(__name__)
     parser.add_argument("--host", default="127.0.0.1", help=f"others need {TOKEN_VARIABLE} set")
     parser.add_argument("--port", type=int, default=8000, help="8000 unless given; 0 for any")
-    parser.add_argument("--metrics-port", type=int, help="for ZeroMQ; the next after --port")
+    parser.add_argument("--metrics-port", type=int, help="for ZeroMQ; as last time, or any")
     parser.add_argument("--dir", type=Path, help="where the queue is kept; runs/hub-PORT")
     for limit in dataclasses.fields(Limits):
         option, meaning = limit.name.replace("_", "-"), f"{limit.metadata['help']}; {limit.default}"
@@ -36,11 +36,11 @@ async def _serve(args: argparse.Namespace) -> None:
 
     limits = Limits(*(getattr(args, limit.name) for limit in dataclasses.fields(Limits)))
     folder = (args.dir or Path(f"runs/hub-{args.port}")).expanduser()
-    next_port = args.port and args.port + 1
-    ports = args.port, next_port if args.metrics_port is None else args.metrics_port
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    async with open_hub(folder, limits, args.host, *ports, read_token()) as hub:
+    async with open_hub(
+        folder, limits, args.host, args.port, args.metrics_port, read_token()
+    ) as hub:
         print(
             f"The hub is at {hub.address} and takes metrics at {hub.metrics_address}. "
             f"{folder} holds {hub.exchange.queue.groups} groups.",

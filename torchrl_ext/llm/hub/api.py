@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import math
 import time
 import uuid
 from collections.abc import Awaitable, Callable
@@ -143,9 +144,11 @@ class Api:
             deadline = time.monotonic() + (self._limits.hold_seconds if wait is None else wait)
             length = _LEAST_BYTES_HELD + sum(len(parcel.data) for parcel in parcels)
             self._bytes_held += length
+            is_over = self._bytes_held > max(_BODIES_HELD * self._largest, 32 << 20)
             try:
                 while not self._exchange.has_room(parcels):
-                    is_over = self._bytes_held > max(_BODIES_HELD * self._largest, 32 << 20)
+                    if request.transport is None:  # Its sender has left, and will not try again.
+                        deadline = math.inf
                     if is_over or not await _woken(self._departure, deadline):
                         raise RefusedError(503, "The queue is full. Send the groups again.")
                     if self._exchange.run.key != key:

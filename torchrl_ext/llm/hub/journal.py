@@ -73,6 +73,16 @@ class Journal:
         row = self._database.execute("SELECT json FROM state").fetchone()
         return row and row[0]
 
+    @property
+    def metrics_port(self) -> int:
+        """The last that was used, or 0. Workers reconnect to it after a restart."""
+        return self._database.execute("PRAGMA user_version").fetchone()[0]
+
+    @metrics_port.setter
+    def metrics_port(self, port: int) -> None:
+        with contextlib.suppress(RefusedError), self._transaction() as database:
+            database.execute(f"PRAGMA user_version = {port:d}")
+
     def entries(self) -> list[Entry]:
         query = "SELECT id, env, size, version, length(data) FROM groups ORDER BY id"
         return [Entry(*row) for row in self._database.execute(query)]

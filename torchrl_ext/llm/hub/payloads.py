@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-import zlib
 from typing import Any, TypeVar
 
 import msgspec
+from isal import isal_zlib
 
 from torchrl_ext.llm.groups import DEEPEST
 from torchrl_ext.llm.hub.messages import RefusedError
@@ -24,10 +24,10 @@ def inflated(body: bytes, encoding: str, largest: int, kind: Any) -> bytes:
         return body
     if encoding not in ("gzip", "x-gzip"):
         raise RefusedError(415, "Content-Encoding must be gzip, or absent.")
-    stream = zlib.decompressobj(wbits=31)
+    stream = isal_zlib.decompressobj(wbits=31)
     try:
         text = stream.decompress(body, largest + 1)
-    except zlib.error:
+    except isal_zlib.error:
         text = b""
     if len(text) > largest:
         raise too_large(text, largest, kind)

@@ -29,7 +29,7 @@ class Hub(NamedTuple):
 
 @contextlib.asynccontextmanager
 async def open_hub(
-    folder: Path, limits: Limits, host: str, port: int, metrics_port: int, token: str
+    folder: Path, limits: Limits, host: str, port: int, metrics_port: int | None, token: str
 ) -> AsyncIterator[Hub]:
     """Serves for as long as it is open. Port 0 takes any free one."""
     check_exposure(host, token)
@@ -38,10 +38,12 @@ async def open_hub(
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             listener = stack.enter_context(socket.create_server((host, port), family=family))
         host, port = listener.getsockname()[:2]
+        journal = stack.enter_context(contextlib.closing(Journal(folder)))
+        metrics_port = journal.metrics_port if metrics_port is None else metrics_port
         with _explained(host, metrics_port, "--metrics-port"):
             relay = Relay(host, metrics_port, token, limits.metrics_timeout)
         stack.callback(relay.close)
-        exchange = Exchange(stack.enter_context(contextlib.closing(Journal(folder))), limits)
+        journal.metrics_port, exchange = relay.port, Exchange(journal, limits)
 
         thread = threading.Thread(target=relay.serve, name="relay", daemon=True)
         thread.start()
