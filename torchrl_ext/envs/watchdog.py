@@ -56,7 +56,7 @@ env_call = _Calls()
 
 
 @contextlib.contextmanager
-def watching(seconds: float | None) -> Iterator[None]:
+def watching(seconds: float | None, section: str = "env") -> Iterator[None]:
     """An `env_call` that lasts longer raises a `UsageError`, unless a debugger has paused it.
 
     Only the main thread can be interrupted, so no other is watched.
@@ -65,7 +65,7 @@ def watching(seconds: float | None) -> Iterator[None]:
     if seconds is None or not is_main or isinstance(env_call.slots, memoryview):
         yield
         return
-    message = f"The env did not answer within env.timeout={seconds:g} s."
+    message = f"The {section} did not answer within {section}.timeout={seconds:g} s."
 
     def interrupt(_: int, frame: FrameType | None) -> None:
         if 0 < env_call.slots[CALL] == env_call.slots[OVERDUE]:

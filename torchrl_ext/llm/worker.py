@@ -46,7 +46,7 @@ def work(*overrides: str, options: Options) -> int:
         config = settings.under(trainer)
         task, device = make_task(config["task"]), choose_device(config["device"])
         cleanup.enter_context(tuned_process(device))
-        cleanup.enter_context(watching(config["task"]["timeout"]))
+        cleanup.enter_context(watching(config["task"]["timeout"], "task"))
         if config["threads"] != "auto":
             torch.set_num_threads(config["threads"])
         generator = _generator(config, options, device, cleanup)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +20,10 @@ def naming_failures(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise UsageError(f"Could not write {path}: {error.strerror or error}.") from None
+    except Exception as error:  # Libraries written in Rust, such as safetensors, raise no OSError.
+        if not (code := re.search(r"\(os error (\d+)\)", str(error))):
+            raise
+        raise UsageError(f"Could not write {path}: {os.strerror(int(code[1]))}.") from None
 
 
 @contextlib.contextmanager

@@ -61,7 +61,8 @@ def evaluate(
     """The `eval_*` figures of a run's agent, with `env`, `groups`, `eval` or `seed` overridden."""
     stored = StoredRun(run, overrides, which, text_too=True)
     if text_agent := text_agent_of(stored.agent):
-        return text_agent.evaluate(stored.cfg)
+        with watching(stored.cfg.task.timeout, "task"):
+            return text_agent.evaluate(stored.cfg)
     cfg, seed = stored.cfg, stored.seed
     make_env = stored.env_maker()
     with watching(cfg.env.timeout), contextlib.closing(make_env(seed, 1)) as env:
