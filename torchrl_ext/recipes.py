@@ -50,7 +50,8 @@ class Recipe:
         from torchrl_ext.training import Run
         from torchrl_ext.training.result import finished
 
-        with watching((cfg.env if "env" in cfg else cfg.task).timeout):
+        section = "env" if "env" in cfg else "task"
+        with watching(cfg[section].timeout, section):
             if self._starts_runs:
                 return self.function(cfg)
             return finished(cfg) or (self._run or Run).execute(self.function, cfg, on_evaluation)
