@@ -62,3 +62,13 @@ benchmark-grpo: .venv/.installed-dev .venv-trl/.installed
 	.venv-trl/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
+
+# The rollout hub beside Atropos's server.
+.PHONY: benchmark-hub
+benchmark-hub: .venv/.installed-dev .venv-atropos/.installed
+	$(BIN)/python benchmarks/hub.py $(ARGS)
+
+.venv-atropos/.installed: benchmarks/atropos.txt
+	test -x .venv-atropos/bin/python || $(PYTHON) -m venv .venv-atropos
+	.venv-atropos/bin/python -m pip install --quiet --requirement $<
+	touch $@

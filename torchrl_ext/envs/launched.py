@@ -12,8 +12,9 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from torchrl_ext.access import TOKEN_VARIABLE
 from torchrl_ext.envs import guardian
-from torchrl_ext.envs.wire import PORT_VARIABLE, TOKEN_VARIABLE
+from torchrl_ext.envs.wire import PORT_VARIABLE
 from torchrl_ext.errors import UsageError, notify
 
 Command = str | Sequence[str]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import re
 import selectors
 import socket
@@ -15,9 +14,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from torchrl_ext.access import TOKEN_VARIABLE, read_token
 from torchrl_ext.envs import http_messages
 from torchrl_ext.envs.launched import Launched
-from torchrl_ext.envs.wire import MALFORMED, TOKEN_VARIABLE
+from torchrl_ext.envs.wire import MALFORMED
 from torchrl_ext.errors import UsageError
 
 _LARGEST_REPLY = 1 << 30
@@ -187,13 +187,6 @@ class Link:
         self._disconnect()
         if self.server.launched:
             self.server.launched.release()
-
-
-def read_token() -> str:
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    if not re.fullmatch(r"[!-~]*", token):
-        raise UsageError(f"{TOKEN_VARIABLE} must be printable ASCII with no spaces.")
-    return token
 
 
 def _reason(content: bytes) -> str:

@@ -17,7 +17,7 @@ from torchrl_ext.envs.groups import Group
 from torchrl_ext.envs.simulator import Dialect
 from torchrl_ext.envs.spaces import Arrays, Key, Leaf, array_dtype, choice_sizes, choices, shape_of
 
-TOKEN_VARIABLE, PORT_VARIABLE = "TORCHRL_EXT_TOKEN", "TORCHRL_EXT_PORT"
+PORT_VARIABLE = "TORCHRL_EXT_PORT"
 MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 """What reading raises when the other side has sent something else than the protocol says."""
 
