@@ -46,7 +46,7 @@ def test_returns_are_the_envs_own_whatever_the_transforms(train):
 def test_an_endless_episode_is_capped(train, monkeypatch, capsys):
     endless = (*PPO, "frames=32", "env.id=probes:Const", "env.kwargs.length=-1")
     assert train(*endless, "eval.max_steps=7").eval_return == 7
-    monkeypatch.setattr(evaluation, "_CAP_WITHOUT_TIME_LIMIT", 30)
+    monkeypatch.setattr(evaluation, "CAP_WITHOUT_TIME_LIMIT", 30)
     assert train(*endless, "eval.max_steps=null").eval_return == 30
     assert "ends episodes after 30 steps. Set eval.max_steps" in capsys.readouterr().err
 

@@ -35,11 +35,10 @@ from torchrl_ext.skills.examination import Examination, Watched, summary
 from torchrl_ext.skills.parts import blaming
 from torchrl_ext.training import checkpoints, folder
 from torchrl_ext.training.agent import describe_agent
+from torchrl_ext.training.evaluation import CAP_WITHOUT_TIME_LIMIT
 from torchrl_ext.training.files import naming_failures, write_text
 from torchrl_ext.training.metrics_log import MetricsLog
 from torchrl_ext.training.result import Result, is_finished, provenance, write_result
-
-_CAP_WITHOUT_TIME_LIMIT = 10_000
 
 
 class School:
@@ -76,7 +75,7 @@ class School:
         env = EnvMaker(self.cfg.env)(self._seed, copies)
         with contextlib.closing(env), RandomStream(derive_seed(self._seed, "policy")).active():
             limits = [limit for limit in (most_steps, env.episodes.max_steps) if limit]
-            cap = None if env.simulator.time_limit else _CAP_WITHOUT_TIME_LIMIT
+            cap = None if env.simulator.time_limit else CAP_WITHOUT_TIME_LIMIT
             env.episodes.max_steps = min(limits, default=cap)
             yield env, env.episodes.reset()
 

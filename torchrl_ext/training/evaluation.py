@@ -24,7 +24,7 @@ from torchrl_ext.models import Policy
 from torchrl_ext.models.rivalry import LEARNS, OUTCOMES, Rivalry, outcomes
 from torchrl_ext.seeding import RandomStream, derive_seed
 
-_CAP_WITHOUT_TIME_LIMIT = 10_000
+CAP_WITHOUT_TIME_LIMIT = 10_000
 _CHEAP_COPIES = 16
 _NORMALIZED = "eval_normalized_score"
 
@@ -96,7 +96,7 @@ class Evaluator:
                             returns[group.name].append(
                                 after[group.key("episode_return")][copy].ravel()
                             )
-        if self._capped_by_default and max(lengths) >= _CAP_WITHOUT_TIME_LIMIT:
+        if self._capped_by_default and max(lengths) >= CAP_WITHOUT_TIME_LIMIT:
             self._capped_by_default = False
             notify(f"Evaluation ends episodes after {max(lengths):,} steps. Set eval.max_steps.")
 
@@ -132,7 +132,7 @@ class Evaluator:
             episodes.ends_on_life_loss = False
             episodes.max_steps = min(limits, default=None)
             if self._capped_by_default:
-                episodes.max_steps = _CAP_WITHOUT_TIME_LIMIT
+                episodes.max_steps = CAP_WITHOUT_TIME_LIMIT
         return self._env
 
     def close(self) -> None:

@@ -32,11 +32,12 @@ from torchrl_ext.graph import Compiler
 from torchrl_ext.seeding import RandomStream, derive_seed
 from torchrl_ext.training import checkpoints
 from torchrl_ext.training.agent import controller_of
+from torchrl_ext.training.evaluation import CAP_WITHOUT_TIME_LIMIT
 
 # A run's folder, a checkpoint file, "random", or a function from an observation to an action.
 Behaviour = str | Path | Callable[[Any], Any]
 RANDOM = "random"
-_COPIES, _REFERENCE_EPISODES, _CAP_WITHOUT_TIME_LIMIT = 16, 32, 10_000
+_COPIES, _REFERENCE_EPISODES = 16, 32
 
 
 def record(
@@ -69,15 +70,9 @@ def record(
         recorder.agent_of(policy)
     reference = None
     if expert:
-        low, high = (
-            np.mean(
-                [e.rewards.sum() for e in recorder.play(p, 0, _REFERENCE_EPISODES, "reference")]
-            )
-            for p in (RANDOM, expert)
-        )
+        reference = low, high = recorder.reference_returns(expert, "reference")
         if high <= low:
             raise UsageError(f"The expert scores {high:.4g}, and a random policy {low:.4g}.")
-        reference = (float(low), float(high))
     played = itertools.chain.from_iterable(
         recorder.play(policy, level, len(range(index, episodes, len(shares))), index)
         for index, (policy, level) in enumerate(shares)
@@ -167,11 +162,17 @@ class Recorder:
             raise UsageError(f"Minari holds one agent's episodes, and {cfg.env.id} has several.")
         self._limit = min(filter(None, (own_limit, cfg.eval.max_steps)), default=None)
         if self._limit is None:
-            self._limit = _CAP_WITHOUT_TIME_LIMIT
+            self._limit = CAP_WITHOUT_TIME_LIMIT
             notify(f"Episodes end after {self._limit:,} steps at the latest. Set eval.max_steps.")
 
     def agent_of(self, policy: Any) -> dict[str, Any] | None:
         return checkpoints.open_run(policy, self._which)["agent"] if _is_stored(policy) else None
+
+    def reference_returns(self, expert: Behaviour, part: str) -> tuple[float, float]:
+        """The mean returns of random play and of `expert`."""
+        played = (self.play(policy, 0, _REFERENCE_EPISODES, part) for policy in (RANDOM, expert))
+        low, high = (float(np.mean([each.rewards.sum() for each in own])) for own in played)
+        return low, high
 
     def play(self, policy: Any, noise: float, episodes: int, part: int | str) -> Iterator[Episode]:
         agent, seed = self.agent_of(policy), derive_seed(self._seed, "record", part)

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
-import numpy as np
 from omegaconf import DictConfig
 
 from torchrl_ext import registry
@@ -28,7 +27,7 @@ from torchrl_ext.training.result import Result
 # Each is about the shortest run that solves Pendulum or CartPole.
 _SAC = ("sac", "frames=6000", "model.hidden=[64,64]", "batch_size=128", "optim.lr=3e-3")
 _PPO = ("ppo", "frames=30720")
-_STAGES, _REFERENCE_EPISODES = 20, 32
+_STAGES = 20
 # The middling players of mixed data: how far each has come from random play towards the expert.
 _SKILLS, _NOISE = (0.1, 0.25, 0.5), 0.5
 
@@ -58,10 +57,7 @@ def sample_dataset(cfg: DictConfig, group: Group) -> Path:
         )
         with tempfile.TemporaryDirectory() as scratch:
             run = (result := _trained(teacher, Path(scratch, "teacher"))).dir
-            low, high = (
-                np.mean([e.rewards.sum() for e in recorder.play(p, 0, _REFERENCE_EPISODES, "mark")])
-                for p in (RANDOM, run)
-            )
+            low, high = recorder.reference_returns(run, "mark")
             played = list(recorder.play(run, 0, episodes, "expert"))
             players: list[Behaviour] = [RANDOM]
             players += [_stage_nearest(result, low + skill * (high - low)) for skill in _SKILLS]
@@ -71,7 +67,7 @@ def sample_dataset(cfg: DictConfig, group: Group) -> Path:
                 itertools.chain(played, others),
                 recorder.group,
                 recorder.env_settings,
-                reference_returns=(float(low), float(high)) if high > low else None,
+                reference_returns=(low, high) if high > low else None,
                 description=f"Play of {quality} quality, from a short run of {teacher.recipe}.",
             )
 
