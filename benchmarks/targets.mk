@@ -1,5 +1,5 @@
 .PHONY: benchmark benchmark-actors benchmark-memory benchmark-time-to-score scores
-.PHONY: benchmark-growth benchmark-grpo benchmark-hub benchmark-wide scores-beside-sb3
+.PHONY: benchmark-growth benchmark-grpo benchmark-wide scores-beside-sb3
 PEERS := .venv/.installed-dev $(patsubst %,.venv-%/.installed,peers benchmarl d3rlpy rllib)
 
 # Speed beside Stable-Baselines3, SBX, BenchMARL, d3rlpy, RLlib and TorchRL's example scripts.
@@ -61,7 +61,6 @@ benchmark-grpo: .venv/.installed-dev .venv-trl/.installed
 	test -x .venv-trl/bin/python || $(PYTHON) -m venv .venv-trl
 	.venv-trl/bin/python -m pip install --quiet --requirement $<
 	touch $@
-
 
 # The rollout hub beside Atropos's server.
 .PHONY: benchmark-hub
