@@ -19,7 +19,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 import requests
@@ -41,7 +41,7 @@ class Server(NamedTuple):
         self.call("POST", "register", names | steps | {"batch_size": 64, "max_token_len": 4096})
         self.call("GET", "batch")
 
-    def call(self, method: str, path: str, body: object = None) -> requests.Response:
+    def call(self, method: str, path: str, body: Any = None) -> requests.Response:
         with requests.Session() as session:
             session.trust_env, session.headers["Accept-Encoding"] = False, "identity"
             return session.request(method, f"http://127.0.0.1:{self.port}/{path}", json=body)

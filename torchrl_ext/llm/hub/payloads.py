@@ -27,7 +27,7 @@ def inflated(body: bytes, encoding: str, largest: int, kind: Any) -> bytes:
     stream = isal_zlib.decompressobj(wbits=31)
     try:
         text = stream.decompress(body, largest + 1)
-    except isal_zlib.error:
+    except isal_zlib.error:  # type: ignore[misc]  # Its stub declares an instance.
         text = b""
     if len(text) > largest:
         raise too_large(text, largest, kind)

@@ -31,7 +31,7 @@ class Relay:
             socket.bind(f"tcp://{host_and_port(host, port)}")
         except zmq.ZMQError as error:
             self._context.destroy()
-            raise OSError(error.errno, zmq.strerror(error.errno)) from None
+            raise OSError(error.errno, zmq.strerror(error.errno or 0)) from None
         self.port = int(socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
 
     def serve(self) -> None:
