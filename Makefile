@@ -8,7 +8,7 @@ DEV := .[dev,mujoco,box2d,atari,dm-control,envpool,mpe,hanabi,$(TOOLS)]
 IN_PARALLEL := --numprocesses=2 --dist=worksteal
 TORCH ?= 2.14.1
 
-.PHONY: train test test-slow test-docs test-install test-no-compiler test-torch test-rlgym lint format
+.PHONY: train test test-slow test-docs test-install test-no-compiler test-torch test-rlgym test-atropos lint format
 
 train: .venv/.installed
 	$(BIN)/torchrl-ext train ppo $(ARGS)
@@ -39,6 +39,10 @@ test-torch: .venv-torch/.installed-$(TORCH)
 # RLGym pins NumPy below 2, so it has an environment of its own.
 test-rlgym: .venv-rlgym/.installed
 	.venv-rlgym/bin/python -m pytest tests/rlgym $(ARGS)
+
+# The hub against Atropos's own server and BaseEnv.
+test-atropos: .venv/.installed-dev .venv-atropos/.installed
+	$(BIN)/pytest -m slow tests/hub/test_atropos.py $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

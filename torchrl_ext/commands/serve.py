@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+from torchrl_ext.access import read_token
 from torchrl_ext.commands import env_config, env_parser
 from torchrl_ext.errors import UsageError
 
@@ -18,7 +19,6 @@ def main(argv: list[str]) -> None:
     for key in (override.partition("=")[0].lstrip("+~") for override in args.overrides):
         if key != "env" and not key.startswith(_OWN_KEYS):
             raise UsageError(f"Set {key} in the trainer. serve takes env, {', '.join(_OWN_KEYS)}.")
-    from torchrl_ext.envs.link import read_token
     from torchrl_ext.serving import EnvServer
 
     with EnvServer(env_config(args), args.host, args.port, read_token()) as server:
