@@ -39,5 +39,4 @@ logger:
 eval:
   episodes: 200
 checkpoint:
-  every: 1_024
-  keep: 1  # With Adam's state, each is three times the size of what is trained.
+  every: 1_024  # With Adam's state, each is three times the size of what is trained.

@@ -67,6 +67,7 @@ def test_grpo_is_a_mean_over_trained_tokens(sign, objective, gradient):
     assert not now.grad[~batch[MASK]].any()
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
 def test_expert_iteration_is_the_likelihood_of_trained_tokens():
     batch, _, model = two_replies()
     figures = SFTLoss(model, 0.1)(batch)

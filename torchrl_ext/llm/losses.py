@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDict, TensorDictBase, lazy_stack
 from torch import Tensor, nn
 from torchrl.objectives import llm
 
@@ -51,10 +51,7 @@ class SFTLoss(llm.SFTLoss):
     def forward(self, batch: TensorDictBase) -> dict[str, Tensor]:
         row = _trained_tokens(batch, self._log_probs(batch["tokens"], batch[MASK]))
         row["masks"] = dict.fromkeys(("all_assistant_mask", "all_attention_mask"), row["trained"])
-        return _figures(super().forward(row))
-
-    def _kl_to_ref(self, current: list[Tensor], reference: Tensor) -> tuple[Tensor, Tensor]:
-        return super()._kl_to_ref(current, list(reference))  # It takes only ragged rows.
+        return _figures(super().forward(lazy_stack(row.unbind(0))))  # It takes only ragged rows.
 
 
 def _trained_tokens(batch: TensorDictBase, log_probs: Tensor) -> TensorDict:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from torchrl_ext.errors import UsageError
 from torchrl_ext.llm.generation import LocalGenerator
 from torchrl_ext.llm.model import LanguageModel
 from torchrl_ext.training.files import PARTIAL, naming_failures
@@ -19,10 +17,7 @@ def publish(model: LanguageModel, folder: Path, version: int) -> None:
     partial = path.with_name(path.name + PARTIAL)
     with naming_failures(path):
         folder.mkdir(exist_ok=True)
-        try:
-            save_file({name: each.contiguous() for name, each in model.weights().items()}, partial)
-        except SafetensorError as error:
-            raise UsageError(f"Could not write {path}: {error}.") from None
+        save_file({name: each.contiguous() for name, each in model.weights().items()}, partial)
         partial.replace(path)
         for other in set(folder.iterdir()) - {path}:
             other.unlink()
