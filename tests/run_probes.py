@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import time
 
 import numpy as np
 from gymnasium import spaces
@@ -27,6 +28,34 @@ class Spoiled(Match):
             if self.what == "reward":
                 reward = self.value
         return observation, reward, *rest
+
+
+class Stuck(Match):
+    """Never returns from `method`, once that has been called `after` times."""
+
+    def __init__(self, method, after=0):
+        super().__init__()
+        self.method, self.left = method, after
+        while self._is_stuck("__init__"):
+            time.sleep(1)
+
+    def _is_stuck(self, method):
+        self.left -= method == self.method
+        return method == self.method and self.left < 0
+
+    def reset(self, **options):
+        while self._is_stuck("reset"):
+            time.sleep(1)
+        return super().reset(**options)
+
+    def step(self, action):
+        while self._is_stuck("step"):
+            time.sleep(1)
+        return super().step(action)
+
+    def close(self):
+        while self._is_stuck("close"):
+            time.sleep(1)
 
 
 class GloballyRandom(Match):

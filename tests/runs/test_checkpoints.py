@@ -8,9 +8,10 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from run_tools import PPO, SAC, assert_same_run, leaves, rows, saved_frames, signalled_at
+from run_tools import PPO, SAC, leaves, rows, saved_frames, signalled_at, untimed_rows
 
 import torchrl_ext as tx
+from torchrl_ext.data.ring import Ring
 from torchrl_ext.training import checkpoints
 
 QUICK = settings(
@@ -22,7 +23,7 @@ QUICK = settings(
 def sac_runs(tmp_path_factory):
     """The same run, whole and stopped at frame 192, with checkpoints at 128 and 192."""
     folder = tmp_path_factory.mktemp("sac")
-    run = (*SAC, "eval.every=0", "checkpoint.every=64")
+    run = (*SAC, "eval.every=0", "checkpoint.every=64", "updates_per_frame=0.125")
     tx.train(*run, f"out={folder / 'whole'}")
     with signalled_at(192):
         tx.train(*run, f"out={folder / 'stopped'}")
@@ -38,15 +39,46 @@ def truncate(path):
     path.write_bytes(path.read_bytes()[:-100])
 
 
-@pytest.mark.parametrize("damage", [truncate, lambda path: path.write_bytes(b"")])
-@pytest.mark.parametrize("name", ["192.pt", "replay/*-192.pt"])
-def test_a_damaged_file_falls_back_with_a_message(sac_runs, stopped, capsys, name, damage):
-    path = next(stopped.glob(name))
-    damage(path)
+def test_a_damaged_best_agent_is_named_and_replaced(stopped, capsys):
+    (stopped / "best.pt").write_bytes(b"")
+    assert tx.train("sac", "resume=run").summary["best"]["frames"] == 256
+    assert "best.pt is missing or damaged. The next evaluation" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("tail", [b"20", b"\0" * 50 + b"3,4\n250,5\n"], ids=["kill", "power"])
+def test_what_a_kill_or_a_power_cut_leaves_in_the_log_is_dropped(sac_runs, stopped, tail):
+    with Path("run/metrics.csv").open("ab") as log:
+        log.write(tail)
     tx.train("sac", "resume=run")
-    assert f"{path} is missing or damaged. Using the checkpoint before" in capsys.readouterr().err
-    assert_same_run("run", sac_runs / "whole")
-    assert saved_frames("run") == [256, 192]
+    assert untimed_rows("run") == untimed_rows(sac_runs / "whole")
+
+
+def test_a_log_that_a_spreadsheet_has_changed_is_named_and_kept(stopped):
+    log = Path("run/metrics.csv")
+    log.write_text(changed := log.read_text().replace(",", ";"))
+    with pytest.raises(tx.UsageError, match=r"metrics\.csv is not as the run wrote it"):
+        tx.train("sac", "resume=run")
+    assert log.read_text() == changed
+
+
+def test_a_damaged_result_is_written_again(sac_runs):
+    truncate(shutil.copytree(sac_runs / "whole", Path("run")) / "result.json")
+    assert (
+        tx.train("sac", "resume=run").eval_return == tx.Result.read(sac_runs / "whole").eval_return
+    )
+
+
+def test_a_reader_keeps_up_with_a_run_that_rotates_its_checkpoints(monkeypatch, capsys):
+    writer, read = checkpoints.Checkpoints(Path("run"), keep=1), checkpoints.read
+    writer.save(1, {"at": 1}, {})
+
+    def too_late(path):
+        writer.save(2, {"at": 2}, {})
+        return read(path)
+
+    monkeypatch.setattr(checkpoints, "read", too_late)
+    assert checkpoints.Checkpoints(Path("run")).latest()["at"] == 2
+    assert capsys.readouterr().err == ""
 
 
 def test_with_every_checkpoint_damaged_the_run_is_refused_and_kept(stopped):
@@ -117,10 +149,34 @@ def test_replay_is_on_disk_once_and_only_while_it_is_needed(train):
         files = (result.dir / "checkpoints/replay").iterdir()
         return sorted({tuple(map(int, file.stem.split("-")[-2:])) for file in files})
 
-    run = (*SAC, "checkpoint.every=32", "checkpoint.keep=3")
+    run = (*SAC, "checkpoint.every=32", "checkpoint.keep=3", "updates_per_frame=0.125")
     assert stored(train(*run, "buffer.size=1000")) == [(i, i + 32) for i in range(0, 256, 32)]
     # The checkpoint at 192 needs the rows from 142 on.
     assert stored(train(*run)) == [(i, i + 32) for i in range(128, 256, 32)]
+
+
+@settings(QUICK, max_examples=25)
+@given(
+    st.integers(1, 12),
+    st.lists(st.integers(1, 20) | st.sampled_from(["save", "resume", "lose"]), max_size=12),
+)
+def test_replay_comes_back_as_it_was_saved_after_any_history(tmp_path_factory, size, events):
+    """Row `i` holds `i` and the life that wrote it. To `lose` is to resume past a damaged file."""
+    folder = tmp_path_factory.mktemp("history")
+    stored, ring, rows, saved = checkpoints.Checkpoints(folder), Ring(size), [], {}
+    for life, event in enumerate([1, "save", *events, "resume"]):
+        if isinstance(event, int):
+            rows = rows + [[len(rows) + i, life] for i in range(event)]
+            ring.append({("row",): torch.tensor(rows[-event:])})
+        elif event == "save":
+            stored.save(len(rows), {}, {"replay": ring})
+            saved = dict([*(saved | {len(rows): rows}).items()][-2:])
+        else:
+            if event == "lose" and len(saved) == 2:
+                truncate(stored.dir / f"{saved.popitem()[0]}.pt")
+            stored, ring, rows = checkpoints.Checkpoints(folder), Ring(size), saved[max(saved)]
+            stored.latest({"replay": ring})
+            assert ring.rows(ring.oldest, ring.written)["row",].tolist() == rows[-size:]
 
 
 @settings(QUICK, max_examples=300)

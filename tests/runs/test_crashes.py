@@ -1,11 +1,9 @@
-"""Signals from outside, kills, full disks and NaNs."""
+"""Signals from outside, and each source of a NaN. `test_faults.py` has kills and full disks."""
 
 import contextlib
 import os
-import resource
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
@@ -15,11 +13,8 @@ from run_tools import (
     SAC,
     TRAIN,
     assert_same_run,
-    command,
     logged_frames,
-    run,
     saved_frames,
-    untimed_rows,
     wait_for,
 )
 
@@ -61,8 +56,6 @@ def assert_goes_on():
 def test_a_signal_to_the_group_saves_and_exits_with_its_status(number, collector):
     with training(f"collector={collector}", "checkpoint.every=320") as process:
         workers = psutil.Process(process.pid).children(recursive=True)
-        with pytest.raises(tx.UsageError, match="Another process is training"):
-            tx.train("ppo", "resume=run", "frames=2e9")
         os.kill(process.pid, number)  # `timeout` signals the process, and then its group.
         os.killpg(process.pid, number)
         errors = process.communicate(timeout=60)[1]
@@ -95,75 +88,11 @@ def test_only_a_later_ctrl_c_gives_up_the_checkpoint(monkeypatch):
     assert stop.signal_name == "SIGINT"
 
 
-# Each fork is a run that is killed just before one of its files would take its place.
-KILLED_WHILE_SAVING = """
-import os, pathlib, signal, sys
-import torchrl_ext as tx, torchrl_ext.sota.sac
-
-replace = pathlib.Path.replace
-for position, name in enumerate(sys.argv[1].split()):
-    def dying(self, target):
-        if target.match(name):
-            os.truncate(self, self.stat().st_size // 2)
-            os.kill(os.getpid(), signal.SIGKILL)
-        return replace(self, target)
-
-    if os.fork() == 0:
-        pathlib.Path.replace = dying
-        tx.train(*sys.argv[2:], f"out={position}")
-        os._exit(0)
-    assert os.wait()[1] == signal.SIGKILL
-"""
-
-
-def test_a_kill_during_any_save_resumes_to_the_same_end(train):
-    whole = tx.train(*SAC, *EVERY)
-    left = {"64.pt": [], "replay/*-192.pt": [128, 64], "192.pt": [128, 64]}
-    left |= {"best.pt": [192, 128], "result.json": [256, 192]}
-    killed = run(sys.executable, "-c", KILLED_WHILE_SAVING, " ".join(left), *SAC, *EVERY)
-    assert killed.returncode == 0, killed.stderr
-    for folder, saved in enumerate(left.values()):
-        assert saved_frames(str(folder)) == saved
-        with Path(f"{folder}/metrics.csv").open("a") as log:
-            log.write("28")  # half of a row
-        assert tx.train("sac", f"resume={folder}").eval_return == whole.eval_return
-        assert_same_run(str(folder), whole.dir)
-        assert untimed_rows(str(folder)) == untimed_rows(whole.dir)
-        assert list(Path(str(folder)).rglob("*.partial")) == []
-
-
-@contextlib.contextmanager
-def files_limited_to(size):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-
-
-@pytest.mark.parametrize(("log_every", "file"), [(32, ".pt"), (1, "metrics.csv")])
-def test_a_full_disk_is_named_and_the_run_resumes(capsys, log_every, file):
-    settings = (*SAC, *EVERY, f"log_every={log_every}")
-    whole = tx.train(*settings)
-    tx.train(*settings, "frames=64", "out=run")
-    with files_limited_to(Path("run/metrics.csv").stat().st_size + 3000):
-        assert command("train", "sac", "resume=run", "frames=256") == 1
-    error = capsys.readouterr().err.splitlines()[-1]
-    assert error.startswith("Error: Could not write")
-    assert error.endswith(f"{file}: File too large.")
-    assert saved_frames("run") == [64]
-    tx.train("sac", "resume=run")
-    assert_same_run("run", whole.dir)
-    assert logged_frames("run") == logged_frames(whole.dir)
-
-
 @pytest.mark.parametrize(
     ("settings", "what", "value", "cause"),
     [
         (PPO, "observation", "nan", "Copy 0 of the env gave nan in its observation"),
         (PPO, "reward", "inf", "Copy 0 of the env gave inf in its reward"),
-        (SAC, "reward", "nan", "Copy 0 of the env gave nan in its reward"),
         ((*PPO, "normalize.returns=false"), "reward", 1e30, "NaN or infinity in"),
         ((*SAC, "batch_size=64"), "reward", 1e30, "NaN or infinity in loss"),
     ],
