@@ -1,6 +1,7 @@
 """`forking.py SOCKET` imports torch and waits. `forking.py SOCKET ARGUMENTS` is then as
 `python ARGUMENTS`, in a fork of it, with the caller's folder, variables and streams."""
 
+import contextlib
 import json
 import os
 import runpy
@@ -44,7 +45,8 @@ def serve(address):
 def watch(program, link):
     def end_with_caller():
         link.recv(1)
-        os.kill(program, signal.SIGTERM)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(program, signal.SIGTERM)
 
     threading.Thread(target=end_with_caller, daemon=True).start()
     try:
