@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import errno
+import os
 import re
+import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +30,7 @@ from torchrl_ext.envs.spaces import Arrays, Key, fitted
 from torchrl_ext.errors import UsageError, unknown
 
 FORMATS = ("hdf5", "arrow", "parquet")
+_SPARE_BYTES = 64 << 20  # for what HDF5 holds back until it closes
 
 
 def write_dataset(
@@ -75,12 +79,21 @@ def write_dataset(
             )
             # Arrow's storage would measure every file again after each episode.
             measure, storage.get_size = storage.get_size, float
-            storage.update_episodes(_buffer(episode, group) for episode in episodes)
+            storage.update_episodes(_buffer(e, group) for e in _while_room(episodes, partial))
             storage.update_metadata(metadata | {"dataset_size": measure()})
             partial.rename(folder)  # It fails if another process has written there meanwhile.
     except OSError as error:
         raise UsageError(f"Could not write {folder}: {error.strerror or error}.") from None
     return folder
+
+
+def _while_room(episodes: Iterable[Episode], folder: Path) -> Iterator[Episode]:
+    """HDF5 crashes the process if it meets a full disk itself."""
+    for episode in episodes:
+        size = sum(a.nbytes for a in (*episode.observed.values(), *episode.actions.values()))
+        if shutil.disk_usage(folder).free < 2 * size + _SPARE_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        yield episode
 
 
 def _spec(env: Mapping[str, Any] | None) -> Any:
