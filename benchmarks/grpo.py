@@ -54,11 +54,12 @@ class Reward:
 
 def ours(args: argparse.Namespace) -> None:
     import torchrl_ext as tx
-    from torchrl_ext.llm.tasks import Task
+    from torchrl_ext.llm.tasks import Problem, Task
 
     reward = Reward(args, untimed=1)  # the one prompt that it is evaluated on at the start
+    problems = [Problem(*each) for each in PROBLEMS]
     tx.register_task("timed")(
-        lambda: Task(PROBLEMS, lambda problem, reply: reward(reply, problem.answer))
+        lambda: Task(problems, lambda problem, reply: reward(reply, problem.answer))
     )
     tx.train(
         "grpo",

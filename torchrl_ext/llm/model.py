@@ -119,7 +119,7 @@ def load_tokenizer(name: str) -> Any:
 def _load_network(name: str) -> Any:
     """No pickle is opened, and no code that comes with a model is run."""
     with _naming_the_model(name), _without_bars():
-        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name,
             dtype=torch.float32,
             attn_implementation=ATTENTION,
@@ -127,6 +127,7 @@ def _load_network(name: str) -> Any:
             trust_remote_code=False,
             output_loading_info=True,
         )
+    network, report = loaded
     if hasattr(network, "peft_config"):
         raise UsageError(f"model.id={name} is an adapter. Name a whole model, such as RUN/model.")
     if missing := sorted(report["missing_keys"]):
