@@ -101,7 +101,7 @@ FAMILIES = {
         unit=16,
     ),
     "language": Family(
-        ("grpo", *_LANGUAGE, "prompts_per_round=1", "group_size=4", "checkpoint.keep=2"),
+        ("grpo", *_LANGUAGE, "prompts_per_round=1", "group_size=4"),
         "fault_cases.Judge.score",
         unit=4,
         limits=("task.timeout",),

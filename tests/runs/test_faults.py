@@ -186,7 +186,7 @@ def meet(trial, how, in_evaluation):
     status, said = trial.start(victims.failing, *details, overrides=limits).end()
     cause = {
         "raises": "ZeroDivisionError: the reactor melted",
-        "hangs": f"within {family.limits[-1]}=4 s",
+        "hangs": f"within {family.limits[0 if in_evaluation else -1]}=4 s",
         "gives NaN": "Error: .*(nan|NaN)",
         "pays NaN": "Error: .*The reward holds a NaN",
     }
