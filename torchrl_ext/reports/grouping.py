@@ -28,7 +28,7 @@ _TASK_KEYS = (
 # These change speed, rounding or what is recorded, and not what is learned.
 _IGNORED_KEYS = (
     *CIRCUMSTANCES,
-    *("seed", "eval", "env.workers", "collector.timeout", "buffer.storage", "hub.url"),
+    *("seed", "eval", "env.workers", "collector.timeout", "buffer.storage", "hub.address"),
 )
 # What a run was given, or played against. Recipes that differ in these had no equal chance.
 _GIVEN_KEY = re.compile(r"dataset\.id|start_from|groups\.[^.]+\.(player|frozen)")

@@ -23,7 +23,7 @@ from torchrl_ext.skills.fingerprints import fingerprint, own_code
 from torchrl_ext.skills.learned import Learned
 from torchrl_ext.skills.parts import blaming, described
 
-_INCIDENTAL = (*(k for k in CIRCUMSTANCES if k not in typed.FOLDER_KEYS), "eval", "env.timeout")
+_INCIDENTAL = (*(k for k in CIRCUMSTANCES if k not in typed.FOLDER_KEYS), "eval")
 _HANDED_DOWN = (*_INCIDENTAL, "frames", "collector", "env.num_envs", "env.max_steps")
 _UNVERSIONED = (*_INCIDENTAL, *typed.FOLDER_KEYS, "frames", "env.kwargs", "collector.timeout")
 _UNVERSIONED_OF_ENV = ("num_envs", "workers", "timeout")
