@@ -19,6 +19,8 @@ CHANGEABLE = (
     *("hub.address", "hub.max_staleness", "task.timeout", "tracing", "generation.batch_size"),
 )
 
+UNREAD = dict.fromkeys(("grpo", "expert_iteration"), ("logger.video",))
+
 RULES: dict[str, Rule] = {
     "task.id": or_else(TEXT, None),
     "task.kwargs": MAPPING,
