@@ -12,16 +12,19 @@ _NUMBER = re.compile(
 )
 _LISTED = re.compile(r"\d(?:[ ,;|]|\bor\b)+$")
 _BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}")
-_FRACTION = re.compile(r"\\d?frac\{(\d+)\}\{(\d+)\}")
+_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
+_TEXT = re.compile(r"\\text(?:bf)?\{([^{}]*)\}")
+_NUMBERED_HEADING = re.compile(r"\d+\. +\D")
 _LONGEST_NUMBER = 200
 
 
 def final_number(reply: str) -> Fraction | None:
-    """The number after `####` or in `\\boxed{}`, or else the last. None if that ends a list."""
-    text = _FRACTION.sub(r"\1/\2", reply).replace("−", "-").replace("{,}", ",")
+    """The number in `\\boxed{}` or after `####`, or else the last. None if that ends a list."""
+    text = _without_latex(reply)
+    marked = _after_hashes(text).lstrip("\\$€£* ")
     # Markdown's headings start with #### too.
-    if _NUMBER.match(marked := (_marked(text) or "").lstrip("\\$€£* ")):
-        text = marked
+    is_answer = _NUMBER.match(marked) and not _NUMBERED_HEADING.match(marked)
+    text = _boxed(text) or (marked if is_answer else text)
     if not (numbers := list(_NUMBER.finditer(text))):
         return None
     last = numbers[-1]
@@ -36,18 +39,26 @@ def same_answer(reply: str, answer: object) -> bool:
     return _plain(_stated(reply)) == _plain(expected)
 
 
-def _marked(text: str) -> str | None:
-    if "####" in text:
-        return text.rpartition("####")[2].strip().partition("\n")[0]
-    return boxed[-1] if (boxed := _BOXED.findall(text)) else None
+def _without_latex(text: str) -> str:
+    text = text.replace("−", "-").replace("{,}", ",")
+    return _TEXT.sub(r"\1", _FRACTION.sub(r"\1/\2", text))
+
+
+def _boxed(text: str) -> str:
+    return boxed[-1].strip() if (boxed := _BOXED.findall(text)) else ""
+
+
+def _after_hashes(text: str) -> str:
+    return text.rpartition("####")[2].strip().partition("\n")[0] if "####" in text else ""
 
 
 def _stated(text: str) -> str:
-    return (_marked(text) or text).strip()
+    text = _without_latex(text)
+    return (_boxed(text) or _after_hashes(text) or text).strip()
 
 
 def _as_number(text: str) -> Fraction | None:
-    bare = text.replace("−", "-").lstrip("$€£+ ").rstrip("%. ")
+    bare = text.lstrip("$€£+ ").rstrip("%. ")
     return _value(bare) if _NUMBER.fullmatch(bare) else None
 
 
