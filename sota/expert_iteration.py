@@ -6,6 +6,7 @@ A language model replies to each prompt several times, and is fine-tuned on the 
 from omegaconf import DictConfig
 
 from torchrl_ext import recipe
+from torchrl_ext.errors import notify
 from torchrl_ext.llm.training import LanguageModel, LanguageRun, SFTLoss, best_of_group, scored_by
 from torchrl_ext.training import Descent, Learner, Update
 
@@ -30,6 +31,8 @@ def train(cfg: DictConfig, run: LanguageRun) -> None:
             best["ref_log_prob"] = scored_by(reference, best, cfg.chunks)
         for _ in range(cfg.epochs):
             update(best)
+    if not update.steps:
+        notify(f"Nothing was learned: no reply beat reward_above={cfg.reward_above}.")
 
 
 if __name__ == "__main__":

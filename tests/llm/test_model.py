@@ -132,6 +132,32 @@ def test_the_reference_stays_and_a_follower_gets_the_newest_weights(rank, tmp_pa
     assert all(("lora" in name) == bool(rank) for name in model.weights())
 
 
+def test_a_model_with_an_adapter_can_be_saved_twice(tmp_path):
+    model = opened(rank=2)
+    for weight in model.weights().values():
+        weight += 0.1
+    for name in "ab":
+        model.save(tmp_path / name)
+    first, second = ((tmp_path / name / "model.safetensors").read_bytes() for name in "ab")
+    assert first == second != (tiny_model() / "model.safetensors").read_bytes()
+
+
+def test_a_pickled_model_on_the_hub_is_refused_and_not_sent_for_conversion(monkeypatch):
+    loading = transformers.modeling_utils
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    monkeypatch.setattr(loading, "is_offline_mode", lambda: False)
+    monkeypatch.setattr(loading, "cached_file", lambda *_, **__: None)
+    monkeypatch.setattr(loading, "auto_conversion", lambda *_, **__: pytest.fail("It was sent."))
+
+    def from_the_hub(name, use_safetensors, **_):
+        resolve = loading._get_resolved_checkpoint_files
+        return resolve(name, None, None, use_safetensors, {}, False)
+
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", from_the_hub)
+    with pytest.raises(UsageError, match=r"does not appear to have a file named model\.safe"):
+        opened("someone/pickled")
+
+
 def test_bfloat16_rounds_the_arithmetic_and_not_the_weights():
     model, (tokens, mask) = opened(precision="bfloat16"), branching(0)
     exact = opened().log_probs(tokens, mask)

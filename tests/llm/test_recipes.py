@@ -117,13 +117,29 @@ def test_tuning_gives_a_recipe_that_trains():
         ("eval.metric=eval_retrun", "Did you mean 'eval_return'"),
         ("generation.temperature=0", "must be a number above 0"),
         ("model.id=./nowhere/at/all", "must be the folder of a causal language model"),
-        ("model.lora={rank: 2, alpha: 2, targets: [nothing]}", "model.lora.targets"),
+        ("model.lora={rank: 2, alpha: 2, targets: [q_proj, vproj]}", "Did you mean 'v_proj'"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_no_folder(train, override, message):
     with pytest.raises(tx.UsageError, match=message):
         train("grpo", *tiny_run(), override)
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("name", ["samples.jsonl", "published/notes.txt", "model/notes.txt"])
+def test_a_users_file_in_the_folder_is_not_replaced(train, name):
+    file = Path("mine", name)
+    file.parent.mkdir(parents=True)
+    file.write_text("mine")
+    with pytest.raises(tx.UsageError, match=f"already holds {file.parts[1]}"):
+        train("grpo", *tiny_run(), "out=mine")
+    assert file.read_text() == "mine"
+
+
+def test_expert_iteration_says_when_no_reply_was_good_enough(train, capsys):
+    result = train("expert_iteration", *tiny_run(), "frames=32", "reward_above=1")
+    assert result.summary["updates"] == 0
+    assert "no reply beat reward_above=1" in capsys.readouterr().err
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from task_tools import TEMPLATE, Scripted, spelling_tokenizer
 
+from torchrl_ext import UsageError
 from torchrl_ext.llm import samples
 from torchrl_ext.llm.groups import ScoredGroup
 from torchrl_ext.llm.rollouts import play
@@ -61,6 +62,12 @@ def test_a_model_without_a_chat_template_gets_a_plain_one():
     (group,) = play(hints(), [Problem("q", 2)], generator, 1)
     expected = "User: q\nAssistant:[1][<end>]\nUser: Too low. Try again.\nAssistant:[2]"
     assert spelt(generator, group, 0) == expected
+
+
+def test_a_chat_that_the_template_refuses_is_named():
+    generator = Scripted("1", template="{{ raise_exception('Roles must alternate') }}")
+    with pytest.raises(UsageError, match=r"template refuses .*'q'.*: Roles must alternate"):
+        play(arithmetic(), [Problem("q", 2)], generator, 1)
 
 
 def group_saying(*replies):

@@ -38,7 +38,7 @@ def scores(task):
 )
 def test_a_file_as_people_save_it(data):
     Path("qa.jsonl").write_bytes(data)
-    assert scores(qa("qa.jsonl")) == dict.fromkeys(REPLIES, (1, 0))
+    assert scores(qa("qa.jsonl", instruction=None)) == dict.fromkeys(REPLIES, (1, 0))
 
 
 @pytest.mark.parametrize(
@@ -50,6 +50,7 @@ def test_a_file_as_people_save_it(data):
         (b'{"question": "a", "answer": null}', "line 1: 'answer' must be text or a number"),
         (b'{"question": "a", "answer": NaN}', "line 1: 'answer' must be text or a number"),
         (b'[{"question": "a", "answer": 1}, {"question": "", "answer": 1}]', "item 2: 'question'"),
+        (b'{"question": [{"role": "assistant", "content": "1"}], "answer": 1}', "with a reply"),
         (b'"a"', "line 1 is not an object"),
         ('{"question": "é"}'.encode("cp1252"), "save it as UTF-8"),
         pytest.param(b"[" * 100_000, "line 1, does not start valid JSON", id="deep"),

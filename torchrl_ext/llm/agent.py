@@ -15,6 +15,7 @@ from torchrl_ext.llm.groups import UNTRAINED, ScoredGroup
 from torchrl_ext.llm.model import LanguageModel
 from torchrl_ext.llm.rollouts import play, prompt_tokens
 from torchrl_ext.llm.tasks import Message, Problem, Task, make_task
+from torchrl_ext.llm.tasks.task import is_chat
 from torchrl_ext.plain_data import from_config
 from torchrl_ext.seeding import RandomStream, derive_seed
 from torchrl_ext.training.agent import TextAgent
@@ -87,7 +88,6 @@ def figures_of(groups: Sequence[ScoredGroup]) -> dict[str, float]:
 
 
 def _chat(prompt: Any) -> list[Message]:
-    match prompt:
-        case str() | [{"role": str(), "content": str()}, *_]:
-            return Problem(prompt).messages
+    if isinstance(prompt, str) or is_chat(prompt):
+        return Problem(prompt).messages
     raise UsageError("A language model acts on text, or on messages with a role and content.")

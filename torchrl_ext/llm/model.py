@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import hashlib
+import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import transformers
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from torchrl_ext.errors import UsageError, missing_extra
+from torchrl_ext.errors import UsageError, missing_extra, unknown
 from torchrl_ext.graph import cpu
 from torchrl_ext.llm.prefixes import ATTENTION, PrefixTree, refuse_unless_exact
 from torchrl_ext.plain_data import from_config
@@ -101,7 +102,7 @@ class LanguageModel(nn.Module):
     def save(self, folder: Path | str) -> None:
         """As transformers loads it. An adapter is merged in for good, and also kept in adapter/."""
         with _without_bars():
-            if self.config["lora"]["rank"]:
+            if hasattr(self.network, "merge_and_unload"):
                 self.network.save_pretrained(Path(folder, "adapter"), save_embedding_layers=False)
                 self.network = self.network.merge_and_unload()
             self.network.save_pretrained(folder)
@@ -118,6 +119,8 @@ def load_tokenizer(name: str) -> Any:
 
 def _load_network(name: str) -> Any:
     """No pickle is opened, and no code that comes with a model is run."""
+    # Or transformers would have a bot open a pull request on a pickled model, and load from that.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
     with _naming_the_model(name), _without_bars():
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name,
@@ -159,6 +162,11 @@ def _adapted(network: Any, lora: Mapping[str, Any]) -> Any:
         raise missing_extra("LoRA", "llm") from None
 
     rank, targets = lora["rank"], lora["targets"]
+    layers = [f".{name}" for name, _ in network.named_modules()]
+    for target in () if targets == "all-linear" else targets:
+        if not any(layer.endswith(f".{target}") for layer in layers):  # PEFT would skip it.
+            names = {layer.rpartition(".")[2] for layer in layers}
+            raise unknown("layer in model.lora.targets", target, filter(str.isidentifier, names))
     config = peft.LoraConfig(
         task_type="CAUSAL_LM", r=rank, lora_alpha=lora["alpha"], target_modules=targets
     )

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+import jinja2
+
 from torchrl_ext.errors import UsageError
 from torchrl_ext.llm.groups import UNTRAINED, ScoredGroup
 from torchrl_ext.llm.tasks import Message, Problem, Task
@@ -135,6 +137,9 @@ def _scored(task: Task, chats: Sequence[_Chat], version: int | None, traces: Tra
 
 def _rendered(tokenizer: Any, messages: Sequence[Message]) -> str:
     template = None if tokenizer.chat_template else _PLAIN_TEMPLATE
-    return tokenizer.apply_chat_template(
-        list(messages), chat_template=template, tokenize=False, add_generation_prompt=True
-    )
+    try:
+        return tokenizer.apply_chat_template(
+            list(messages), chat_template=template, tokenize=False, add_generation_prompt=True
+        )
+    except jinja2.TemplateError as error:
+        raise UsageError(f"The model's chat template refuses {messages!r:.200}: {error}") from None

@@ -28,6 +28,8 @@ from torchrl_ext.training.result import Result
 from torchrl_ext.training.subject import Subject
 from torchrl_ext.training.update import Update
 
+_REPLACED = ("model/", "published/", "samples.jsonl")  # besides the files of every run
+
 
 class LanguageRun(BaseRun):
     """The `task`, rollouts of it or from a hub, and the loop. Name it in `@recipe(run=...)`."""
@@ -48,8 +50,9 @@ class LanguageRun(BaseRun):
         self.compiler = Compiler(False, self.device)
         if cfg.threads != "auto":
             torch.set_num_threads(cfg.threads)
-        if not cfg.resume and (self.dir / "model").exists():
-            raise UsageError(f"out={self.dir} already holds model/. Choose another folder.")
+        for name in () if cfg.resume else _REPLACED:
+            if (self.dir / name).exists():
+                raise UsageError(f"out={self.dir} already holds {name}. Choose another folder.")
         self.task = None if cfg.task.id is None else make_task(cfg.task)
         self._traces = Traces(from_config(cfg))
         cleanup.callback(self._traces.close)

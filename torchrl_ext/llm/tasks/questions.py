@@ -23,7 +23,7 @@ def qa(
     subset: str | None = None,
     question: str = "question",
     answer: str = "answer",
-    instruction: str = "",
+    instruction: str | None = None,
 ) -> Task:
     """A reply that gives the answer, or one of a list of answers, scores 1.
 
@@ -31,7 +31,7 @@ def qa(
     """
 
     def problems(rows: _Rows) -> list[Problem]:
-        return [_problem(row, place, question, answer, instruction) for place, row in rows]
+        return [_problem(row, place, question, answer, instruction or "") for place, row in rows]
 
     def score(problem: Problem, reply: str) -> float:
         return any(same_answer(reply, accepted) for accepted in problem.answer)
@@ -57,6 +57,8 @@ def _problem(row: Any, place: str, question: str, answer: str, instruction: str)
     if not is_chat(prompt):
         raise UsageError(f"{place}: '{question}' must be text or a chat, not {prompt!r:.80}.")
     *earlier, last = prompt
+    if last["role"] == "assistant":  # The model would be shown the answer.
+        raise UsageError(f"{place}: the chat in '{question}' ends with a reply. Leave that out.")
     content = f"{last['content']}\n\n{instruction}" if instruction else last["content"]
     return Problem([*earlier, {**last, "content": content}], accepted)
 
