@@ -1,8 +1,10 @@
 import contextlib
 import os
 import pickle
+import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -65,13 +67,14 @@ def test_nobody_waits_for_an_instance_that_skipped_the_step_left_or_joined_after
     assert means(series, 11) == {0: 1}
 
 
-def test_a_new_logger_gets_the_rows_that_its_log_lacks_whatever_the_old_one_claimed(series):
+def test_a_new_logger_gets_the_rows_that_neither_it_nor_the_old_one_has_logged(series):
     for instance in "abc":
         tell(series, 10, instance, {0: 0, 1: 1, 2: 2})
-    assert means(series, 10, logged=2) == {}
+    assert means(series, 10, logged=0) == {1: 1, 2: 2}
     del series.instances["a"]
     assert tell(series, 11, "b").logs
-    assert means(series, 11, "b", logged=0) == {1: 1, 2: 2}
+    assert means(series, 11, "b", logged=-1) == {1: 1, 2: 2}
+    assert means(series, 11, "b", logged=1) == {2: 2}
 
 
 def test_an_instance_leaves_unlogged_steps_only_to_one_that_is_still_heard_from(series):
@@ -161,16 +164,37 @@ def test_an_instance_whose_log_fails_hands_over(tmp_path, connect, capsys):
     assert "a leaves logging to other instances" in capsys.readouterr().err
 
 
+def test_an_heir_with_an_older_record_of_its_own_repeats_no_step(tmp_path, connect):
+    with running_hub(tmp_path) as hub:
+        for step, machine in enumerate(("one", "two", "one")):
+            (tmp_path / machine).mkdir(exist_ok=True)
+            metrics = connect(hub, f"sums_{step}", partial(ListLog, tmp_path / machine))
+            metrics.record(step, {"reward": 1})
+            metrics.close()
+    steps = [[row["step"] for row in logged(tmp_path / machine)] for machine in ("one", "two")]
+    assert steps == [[0, 2], [1]]
+
+
+def test_a_worker_says_when_only_the_metrics_port_is_out_of_reach(monkeypatch, capsys):
+    monkeypatch.setattr("torchrl_ext.llm.metrics._SECONDS_TO_COMPLAIN", 0)
+    monkeypatch.setattr("torchrl_ext.llm.metrics._SECONDS_TO_ANSWER", 0)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        metrics = Metrics(f"tcp://127.0.0.1:{closed.getsockname()[1]}", "run", "sums", "a", ListLog)
+        assert "--metrics-port" in eventually(lambda: capsys.readouterr().err)
+        metrics.close()
+
+
 def test_the_socket_ignores_pickles_and_wrong_tokens(tmp_path, connect, monkeypatch, capsys):
     class Touch:
         def __reduce__(self):
             return Path.touch, (tmp_path / "unpickled",)
 
     with running_hub(tmp_path, token="s3cret") as hub:
-        with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
-            socket.connect(hub.metrics_address)
+        with zmq.Context() as context, context.socket(zmq.DEALER) as dealer:
+            dealer.connect(hub.metrics_address)
             for message in (pickle.dumps(Touch()), b"", b"\x91" * 100_000):
-                socket.send(message)
+                dealer.send(message)
         for token in ("wrong", "s3cret"):
             monkeypatch.setenv("TORCHRL_EXT_TOKEN", token)
             metrics = connect(hub, token)

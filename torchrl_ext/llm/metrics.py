@@ -18,7 +18,7 @@ from torchrl_ext.access import read_token
 from torchrl_ext.errors import notify
 from torchrl_ext.llm.hub.messages import LARGEST_NOTE, Answer, Note, Report
 
-_SECONDS_BETWEEN_NOTES, _SECONDS_TO_ANSWER = 0.2, 2
+_SECONDS_BETWEEN_NOTES, _SECONDS_TO_ANSWER, _SECONDS_TO_COMPLAIN = 0.2, 2, 20
 _REPORTS_KEPT, _REPORTS_IN_A_NOTE = 10_000, 64
 
 
@@ -28,7 +28,7 @@ class Log(Protocol):
     def write(self, step: int, row: Mapping[str, float]) -> None: ...
 
     def last_step(self) -> int | None:
-        """The last that the record really holds, or None to take the hub's word for it."""
+        """The last in this machine's record. The hub may know of later ones in another's."""
 
     def close(self) -> None: ...
 
@@ -89,28 +89,33 @@ class Metrics:
             socket.ipv6 = "[" in self._address
             socket.sndtimeo = int(_SECONDS_BETWEEN_NOTES * 1000)
             socket.connect(self._address)
-            reported, heard = -1, time.monotonic()
+            reported, heard, has_complained = -1, time.monotonic(), False
             while (now := time.monotonic()) < self._deadline:
                 self._wake.clear()
-                unsent = [report for report in self._unlogged.copy() if report.step > reported]
+                is_closing, unsent = self._deadline < math.inf, self._after(reported)
                 self._note.reports = unsent[:_REPORTS_IN_A_NOTE]
                 while len(self._note.reports) > 1 and len(self._encoded()) > LARGEST_NOTE:
                     self._note.reports.pop()
-                is_closing = self._deadline < math.inf
-                self._note.is_leaving = is_closing and reported >= self._flushed
+                self._note.is_leaving = is_closing and not unsent
                 if (answer := self._ask(socket)) is None:
                     if is_closing and now - heard > _SECONDS_TO_ANSWER:
                         break
+                    if now - heard > _SECONDS_TO_COMPLAIN and not has_complained:
+                        notify(f"No metrics reach {self._address}, the hub's --metrics-port.")
+                        has_complained = True
                     continue
                 reported, heard = answer.reported, time.monotonic()
                 self._obey(answer)
-                if answer.may_leave and reported >= self._flushed:
+                if answer.may_leave and not self._after(reported):
                     break
                 if not (answer.rows or unsent):
                     self._wake.wait(_SECONDS_BETWEEN_NOTES)
-            if reported < self._flushed:
+            if self._after(reported):
                 notify(f"The hub did not take {self._note.instance}'s last metrics.")
             self._close_log()
+
+    def _after(self, step: int) -> list[Report]:
+        return [report for report in self._unlogged.copy() if report.step > step]
 
     def _encoded(self) -> bytes:
         return msgspec.msgpack.encode(self._note)
@@ -137,7 +142,7 @@ class Metrics:
             if self._log is None:
                 self._log = self._open_log()
                 last = self._log.last_step()
-                self._note.logged = answer.logged if last is None else last
+                self._note.logged = max(answer.logged, -1 if last is None else last)
             for step, row in answer.rows:
                 if self._note.logged is not None and step > self._note.logged:
                     self._log.write(step, row)

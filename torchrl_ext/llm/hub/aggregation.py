@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict, deque
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ class _Step:
 
 
 class Series:
-    """The earliest instance logs. Rows outlive their logging, since a killed log may lose some."""
+    """The earliest instance logs. A row is kept until it says that the log has it."""
 
     def __init__(self, env_type: str, timeout: float, now: float) -> None:
         self._env_type, self._timeout, self._gathered = env_type, timeout, now + SECONDS_TO_GATHER
@@ -61,8 +62,10 @@ class Series:
             self._logger = next(iter(able), None)
         rows = []
         if name == self._logger and note.logged is not None:
-            self._logged = note.logged
-            rows = [row for row in self._rows if row[0] > note.logged][:_ROWS_IN_AN_ANSWER]
+            self._logged = max(self._logged, note.logged)
+            while self._rows and self._rows[0][0] <= self._logged:
+                self._rows.popleft()
+            rows = list(itertools.islice(self._rows, _ROWS_IN_AN_ANSWER))
         # An instance that was killed a moment ago still looks connected.
         since = instance.last_at_work + _SECONDS_TO_NOTICE_A_KILL
         others = [self.instances[other] for other in able]
