@@ -55,7 +55,7 @@ def refusal(headers: Mapping[str, str], token: str) -> tuple[int, str] | None:
         return 403, "This server does not answer web pages."
     # A page can also point its own name at loopback, and then passes for a local client.
     if not (token or _DIRECT.fullmatch(headers.get("host", "localhost"))):
-        return 403, "Without a token, this server answers only to localhost or its IP address."
+        return 403, f"Call localhost or an IP address, or set {TOKEN_VARIABLE} at both ends."
     return None
 
 

@@ -60,6 +60,20 @@ def test_a_queue_that_one_env_has_filled_still_takes_anothers_minimum(start):
     assert hub.batch() == [0, 8]
 
 
+def test_envs_go_on_when_a_minimum_leaves_a_gap_that_no_queued_group_fits(start):
+    hub = start(max_groups=2)
+    hub.begin(8)
+    rare, large = hub.env(2, min_batch_allocation=0.25), hub.env(8)
+    hub.send(0, size=2, env_id=rare)
+    hub.send(9, size=8, env_id=large)
+    assert hub.batch() is None
+    for tag in (1, 2, 3):
+        assert hub.env_status(rare).items() >= {"batches_ahead": 0, "pause": False}.items()
+        assert hub.send(tag, size=2, env_id=rare) == [{"status": "received"}]
+    assert hub.env_status(rare)["pause"]
+    assert hub.batch() == [0, 1, 2, 3]
+
+
 def test_a_limit_below_one_batch_does_not_stop_the_run(start):
     hub = start(max_groups=1)
     hub.begin(12)
@@ -107,11 +121,14 @@ def test_a_full_disk_gives_an_error_and_the_trainer_can_still_drain_the_queue(tm
     with hub_process(tmp_path) as process:
         hub = Caller(process.address)
         hub.begin(4)
+        worker = WorkerClient(process.address)
+        worker.register(Env(group_size=4, max_token_length=9))
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (400_000, resource.RLIM_INFINITY))
         large = [group(tag=tag, images="x" * 50_000) for tag in range(20)]
         replies = [hub.request("POST", "/scored_data", one) for one in large]
         assert {reply.status_code for reply in replies} == {200, 507}
         assert "Nothing was stored" in replies[-1].text
+        assert not worker.send([ScoredGroup(**large[0])], wait=0)
         assert drained(hub) == [tag for tag, reply in enumerate(replies) if reply.ok]
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         assert hub.send(99) == [{"status": "received"}]

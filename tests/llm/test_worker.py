@@ -98,6 +98,14 @@ def test_a_worker_follows_the_weights_waits_its_turn_and_ends_with_the_run(tmp_p
     assert first["hints/aggregated/episode_length_mean"] == pytest.approx(length)
 
 
+def test_a_round_larger_than_the_hub_takes_at_once_still_arrives(tmp_path, model):
+    with running_hub(tmp_path, max_groups=1) as hub, trainer_at(hub.address, model) as trainer:
+        worker = started(hub=hub.address)
+        assert len(batch_from(trainer, worker)) == 2
+        trainer.finish()
+        worker.result(60)
+
+
 def test_a_worker_outlasts_a_killed_hub(tmp_path, model):
     with hub_process(tmp_path) as first, trainer_at(first.address, model) as trainer:
         worker = started(hub=first.address)

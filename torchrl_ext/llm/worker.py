@@ -126,8 +126,11 @@ class _Worker:
                     time.sleep(_SECONDS_BETWEEN_LOOKS)
                 elif self._has_weights():
                     groups = self._round(status)
-            if groups and self._client.send(groups):
-                sent, groups = sent + len(groups), []
+            # One at a time, since a whole round may pass the hub's limits on a request.
+            while groups and self._client.send(groups[:1]):
+                sent, groups = sent + 1, groups[1:]
+            if groups:
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
         notify(f"Training has ended. This worker sent {sent:,} groups.")
         return sent
 

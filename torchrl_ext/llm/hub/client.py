@@ -71,8 +71,8 @@ class _Client:
                 f"{self.address} does not answer {request} as `torchrl-ext hub` does "
                 f"(status {response.status_code})."
             ) from None
-        kind = {410: RunReplacedError, 503: _FullError}.get(response.status_code, UsageError)
-        raise kind(f"The hub refused {request}: {reason}")
+        kinds = {410: RunReplacedError, 503: _FullError, 507: _FullError}
+        raise kinds.get(response.status_code, UsageError)(f"The hub refused {request}: {reason}")
 
     def _reach(self, request: str, body: bytes | None, query: dict[str, Any]) -> requests.Response:
         method, path = request.split()
@@ -148,7 +148,7 @@ class WorkerClient(_Client):
         return self._call("GET /status-env", EnvStatus, env_id=self.admission.env_id)
 
     def send(self, groups: Sequence[ScoredGroup], wait: float = 1) -> bool:
-        """False if the queue stayed full for `wait` seconds: none was taken, so send them again."""
+        """False if the disk is full, or the queue for `wait` seconds. Then send them all again."""
         own = [msgspec.structs.replace(group, env_id=self.admission.env_id) for group in groups]
         try:
             self._call("POST /scored_data_list", dict, own, wait=wait)

@@ -197,10 +197,14 @@ class Exchange:
 
     def _is_needed(self, env_id: int | None) -> bool:
         """Whether the next batch waits for this env, which a full queue must not shut out."""
-        own = self.queue.sequences[env_id]
-        if own < self._quotas().get(env_id, 0):
+        queued, size = self.queue.sequences, self.batch_size
+        short = [env for env, least in self._quotas().items() if queued[env] < least]
+        if env_id in short:
             return True
-        return own < self.batch_size and not batching.can_fill(self.queue.sizes, self.batch_size)
+        if not batching.can_fill(self.queue.sizes, size):
+            return queued[env_id] < size
+        # The minimums may leave a gap that no queued group fits.
+        return not short and queued.total() < 2 * size and not self.next_batch()
 
     def _load(self, groups: int, length: int) -> float:
         return max(groups / self._limits.max_groups, length / 2**20 / self._limits.max_queue_mb)

@@ -29,7 +29,8 @@ class Run(msgspec.Struct):
         if env_id is None or env_id >= self.next_env_id:
             return None
         if env_id < self.first_env_id:
-            raise RefusedError(410, f"`env_id` {env_id} is of an earlier run. Register again.")
+            reason = f"`env_id` {env_id} is of an earlier run. Start the env or worker again."
+            raise RefusedError(410, reason)
         return self.envs[env_id - self.first_env_id]
 
     def is_continued_by(self, trainer: Trainer) -> bool:
