@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -37,6 +38,24 @@ def test_the_limit_is_on_each_call_and_on_nothing_between_them():
         time.sleep(0.7)
         with pytest.raises(tx.UsageError, match="did not answer"), env_call:
             time.sleep(60)
+
+
+def test_another_threads_call_neither_ends_this_one_nor_hides_its_hang():
+    def slow():
+        with env_call:
+            time.sleep(15 * LIMIT)
+
+    with watching(LIMIT), ThreadPoolExecutor() as pool:
+        pool.submit(slow)
+        time.sleep(8 * LIMIT)
+        with pytest.raises(tx.UsageError, match="did not answer"), env_call:
+            time.sleep(60)
+
+
+def test_a_notebook_may_have_put_a_path_object_on_the_import_path(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
+    with watching(LIMIT), pytest.raises(tx.UsageError, match="did not answer"), env_call:
+        time.sleep(60)
 
 
 def test_a_breakpoint_may_last_longer():

@@ -29,8 +29,8 @@ class _Overdue(BaseException):
     """No `Exception`, so that an env which retries on any error cannot swallow it."""
 
 
-class _Calls:
-    """`with env_call:` goes around each call into an env. Nested calls count as one."""
+class _Calls(threading.local):
+    """`with env_call:` goes around each call into an env. A thread's nested calls count as one."""
 
     def __init__(self) -> None:
         self.slots: memoryview | list[int] = [0, 0]
@@ -89,7 +89,7 @@ def _timed(seconds: float, message: str) -> Iterator[None]:
         limits = map(str, (os.getpid(), seconds, SECONDS_TO_GIVE_UP, signal.SIGVTALRM.value))
         keeper = subprocess.Popen(
             [sys.executable, "-P", "-S", timekeeper.__file__, *limits, message],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             stdin=file,
             stdout=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C is for the run.
