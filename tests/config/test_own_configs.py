@@ -5,6 +5,7 @@ import pytest
 
 from torchrl_ext import UsageError
 from torchrl_ext.config import compose
+from torchrl_ext.training.trackers import group_of
 
 RECIPE = "# Längere Läufe\ndefaults:\n  - ppo\n  - _self_\n\nepochs: 3\noptim:\n  lr: 1e-4\n"
 PRESET = "# @package _global_\nepochs: 3\noptim:\n  lr: 1e-4\n"
@@ -126,3 +127,10 @@ def test_a_script_of_ones_own_has_its_own_keys_and_keeps_the_checks_of_the_rest(
     ]:
         with pytest.raises(UsageError, match=message):
             own("mine", override, script="mine")
+
+
+def test_a_script_with_an_env_may_use_the_names_that_language_recipes_have():
+    write("mine.yaml", RECIPE + "task: {level: 1}\nhub: left\ngroup: 3\nenv: {id: Acrobot-v1}\n")
+    cfg = own("mine", "task.level=2", script="mine")
+    assert (cfg.task.level, cfg.hub) == (2, "left")
+    assert group_of(cfg).startswith("mine-Acrobot-v1-")

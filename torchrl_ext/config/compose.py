@@ -18,7 +18,7 @@ from torchrl_ext.config.rules import UNREAD, check_values
 from torchrl_ext.errors import UsageError, unknown
 
 _SHIPPED_SCRIPTS = "torchrl_ext.sota."
-# No script reads these sections, so a user's own script cannot add keys to them.
+# No script reads these sections, so a user's own cannot add keys to those that its recipe has.
 _CLOSED_SECTIONS = ("env", "eval", "checkpoint", "collector", "logger", "self_play", "task", "hub")
 
 
@@ -95,7 +95,8 @@ def _check(cfg: DictConfig, original: str, loader: Loader) -> None:
     """A key that the script's `original` recipe lacks is one that the script never reads."""
     known, given = _shipped_keys(original), settings(cfg).keys() - {"recipe"}
     is_closed = _is_shipped(cfg.script)
-    checked = (key for key in given if is_closed or key.partition(".")[0] in _CLOSED_SECTIONS)
+    closed = {key.partition(".")[0] for key in known}.intersection(_CLOSED_SECTIONS)
+    checked = (key for key in given if is_closed or key.partition(".")[0] in closed)
     _refuse_unknown(checked, known, loader)
     if missing := [key for key in known if not any(is_within(own, key) for own in given)]:
         raise UsageError(f"The config lacks {missing[0]}. Start its defaults list with {original}.")

@@ -39,13 +39,14 @@ def setting_of(config: Mapping[str, Any]) -> str:
     """A name that the seeds of one setting share."""
     own = sorted((key, str(value)) for key, value in essentials(config).items() if key != "seed")
     digest = hashlib.sha256(repr(own).encode()).hexdigest()[:6]
-    subject = config["task"] if "task" in config else config["env"]
+    subject = config["env" if "env" in config else "task"]
     return f"{config['recipe']}-{subject['id']}"[:100] + f"-{digest}"
 
 
 def group_of(config: Mapping[str, Any]) -> str:
     """The run's group in W&B. A worker's config has its trainer's `group`."""
-    return str(config["logger"]["kwargs"].get("group") or config.get("group") or setting_of(config))
+    of_trainer = "env" not in config and config.get("group")
+    return str(config["logger"]["kwargs"].get("group") or of_trainer or setting_of(config))
 
 
 def _shared(config: Mapping[str, Any]) -> dict[str, Any]:

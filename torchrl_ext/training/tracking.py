@@ -30,7 +30,7 @@ class Tracking:
     ) -> None:
         self._name, self._dir, self._frames = config["logger"]["name"], run_dir, frames
         self._wants_video, self._failed = config["logger"]["video"], False
-        self._sends_agent = "task" not in config  # A language model's checkpoint takes gigabytes.
+        self._sends_agent = "env" in config  # A language model's checkpoint takes gigabytes.
         self._tracker: Tracker | None = None
         if self._name == "local":
             return
