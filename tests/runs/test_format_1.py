@@ -58,6 +58,8 @@ def test_each_familys_stopped_run_scores_as_it_logged_and_goes_on(family, recipe
     assert result.summary["updates"] > int(before[-1]["updates"]) > 0
 
 
-def test_an_agent_of_skills_scores_as_it_logged():
+def test_an_agent_of_skills_scores_as_it_logged_and_resumes_without_retraining():
     unpacked("skills")
     assert tx.Result.read("run/skills/plan").frames == 64
+    tx.train("skills", "resume=run")
+    assert not Path("run/outdated").exists()

@@ -11,16 +11,20 @@ import pandas as pd
 import pytest
 import skill_probes as probes
 import torch
+from omegaconf import OmegaConf
 from run_tools import ROOT
 
 import torchrl_ext as tx
 from torchrl_ext import skills
 from torchrl_ext.config import compose
+from torchrl_ext.config.resume import saved_config
 from torchrl_ext.errors import Interrupted
+from torchrl_ext.plain_data import from_config
 from torchrl_ext.skills import PID, Agent, Learned, Maintain, Programmed, Teacher, drawing
 from torchrl_ext.skills.classroom import Classroom
+from torchrl_ext.skills.courses import Course
 from torchrl_ext.skills.fingerprints import fingerprint
-from torchrl_ext.training import checkpoints, curves
+from torchrl_ext.training import checkpoints, curves, folder
 
 QUIET = ("device=cpu", "progress=false", "eval.every=0", "checkpoint.every=0", "eval.episodes=2")
 SMALL = (*QUIET, "env.id=skill_probes:Line", "jobs=1", "env.num_envs=4")
@@ -201,6 +205,24 @@ def test_a_coordinated_set_trains_unlike_groups_that_come_and_go():
     assert [actor.group.observation_space.shape for actor in actors] == [(1,), (2,)]
     assert not any(actor.model["share_params"] for actor in actors)
     assert tx.evaluate(result.dir)["eval_return"] == pytest.approx(result.eval_return)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_key_that_a_release_adds_retrains_nothing_until_it_is_set():
+    def older(cfg):
+        del cfg["target_kl"], cfg.env.kwargs.env.curriculum["episodes"]
+        return cfg
+
+    def older_version(course, below, version=Course.version):
+        return version(course, below, older(OmegaConf.create(from_config(course.cfg))))
+
+    with mock.patch.object(Course, "version", older_version):
+        skills.train(layered(), *BRIEF, "out=a")
+    for run in Path("a/skills").iterdir():
+        folder.write_config(run, older(saved_config(run)))
+    assert retrained(layered()) == set()
+    tx.train("skills", "resume=a", "agent.skills.choice.settings.target_kl=0.1")
+    assert [path.name for path in Path("a/outdated").iterdir()] == ["choice-1"]
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 from torchrl_ext.config import compose
 from torchrl_ext.config import overrides as typed
 from torchrl_ext.config.keys import CIRCUMSTANCES, is_within, settings
-from torchrl_ext.config.loader import Loader
+from torchrl_ext.config.loader import Loader, recipe_names
 from torchrl_ext.errors import UsageError
 from torchrl_ext.plain_data import from_config
 from torchrl_ext.recipes import Target
@@ -108,8 +108,11 @@ class Course:
             "agent": self._agent.config,
         }
 
-    def version(self, below: Mapping[str, Any]) -> str:
-        """A digest of all that shapes what the skill learns, given the versions `below` it."""
+    def version(self, below: Mapping[str, Any], saved: DictConfig | None = None) -> str:
+        """A digest of all that shapes what the skill learns, given the versions `below` it.
+
+        Beside the config of a `saved` run, it leaves out the defaults that are newer than that.
+        """
         config, declared = self._agent.config, self._agent.config["skills"]
         own = {key: value for key, value in declared[self.name].items() if key != "settings"}
         parts = [config["sensors"], list(map(list, config["perceptors"].items())), own]
@@ -118,13 +121,30 @@ class Course:
             parts.append([skill.name, _stand_in(skill) if is_random else declared[skill.name]])
         for skill in self._route.followers:
             parts.append([skill.name, below.get(skill.name) or declared[skill.name]])
-        run = settings(self.cfg).items()
-        learning = {key: value for key, value in run if not _among(key, _UNVERSIONED)}
-        env = {key: value for key, value in self._env.items() if key not in _UNVERSIONED_OF_ENV}
+        run, env = from_config(self.cfg), self._env
+        if saved is not None:
+            # Only shipped defaults count. A key that is new in the user's own recipe is a change.
+            name = self.cfg.script.rpartition(".")[2]
+            defaults = Loader().load(name if name in recipe_names() else "base")
+            run = _without_newer(run, saved, defaults)
+            env = _without_newer(env, saved.env.kwargs.env, defaults.env)
+        learning = {k: v for k, v in settings(run).items() if not _among(k, _UNVERSIONED)}
+        env = {key: value for key, value in env.items() if key not in _UNVERSIONED_OF_ENV}
         text = json.dumps(
             [parts, [*map(fingerprint, own_code(parts))], learning, env], sort_keys=True
         )
         return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _without_newer(config: Any, saved: Any, defaults: Any) -> Any:
+    """Without the keys that `saved` lacks, unless they differ from their `defaults`."""
+    if not all(isinstance(each, Mapping) for each in (config, saved, defaults)):
+        return config
+    return {
+        key: _without_newer(value, saved.get(key), defaults.get(key))
+        for key, value in config.items()
+        if key in saved or key not in defaults or value != defaults[key]
+    }
 
 
 def _stand_in(skill: Any) -> Any:

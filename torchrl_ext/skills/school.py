@@ -117,18 +117,19 @@ class School:
         for course in courses:
             self._trained[course.name] = run_dir = self.dir / "skills" / course.name
             self._versions[course.name] = [
-                course.cfg.env.kwargs.version,
+                saved_config(run_dir).env.kwargs.version,
                 Result.read(run_dir).frames,
             ]
 
     def _is_due(self, course: Course) -> bool:
         """Make the course ready to start or resume, and move an outdated run out of its way."""
         run_dir = self.dir / "skills" / course.name
-        version = course.version({name: self._versions[name] for name in course.needs})
-        course.prepare({name: self._trained[name] for name in course.needs}, version=version)
+        below = {name: self._versions[name] for name in course.needs}
+        course.prepare({name: self._trained[name] for name in below}, version=course.version(below))
         if (run_dir / "config.yaml").exists():
             saved = saved_config(run_dir)
-            if saved.env.kwargs.version == version and saved.frames <= course.cfg.frames:
+            is_same = saved.env.kwargs.version == course.version(below, saved)
+            if is_same and saved.frames <= course.cfg.frames:
                 course.cfg.resume = str(run_dir)
                 return not is_finished(run_dir) or Result.read(run_dir).frames < course.cfg.frames
             places = (self.dir / "outdated" / f"{course.name}-{n}" for n in itertools.count(1))
