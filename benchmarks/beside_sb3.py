@@ -40,10 +40,15 @@ def main() -> None:
     require(SIDES, parser)
     runs = list(itertools.product(RECIPES, SIDES, args.seeds))
     with ThreadPoolExecutor(args.jobs) as pool:
-        scores = dict(zip(runs, pool.map(lambda run: score(*run, args.frames), runs), strict=True))
+        scores = {
+            (recipe, side, seed): pool.submit(score, recipe, side, seed, args.frames)
+            for recipe, side, seed in runs
+        }
     rows, any_worse = [], False
     for recipe in RECIPES:
-        ours, peer = ([scores[recipe, side, seed] for seed in args.seeds] for side in SIDES)
+        ours, peer = (
+            [scores[recipe, side, seed].result() for seed in args.seeds] for side in SIDES
+        )
         lead, error = (
             mean(ours) - mean(peer),
             math.sqrt((variance(ours) + variance(peer)) / len(ours)),

@@ -1,11 +1,11 @@
-"""The arithmetic floor: the products and convolutions of a run's graphs, and nothing else."""
+"""The arithmetic floor: the products and convolutions of a run, and nothing else."""
 
 from __future__ import annotations
 
 import functools
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchrl_ext.graph import cpu
-from torchrl_ext.graph.compiler import Graph
 
 aten = torch.ops.aten
 _PRODUCTS = {aten.mm: torch.mm, aten.addmm: torch.mm, aten.bmm: torch.bmm, aten.baddbmm: torch.bmm}
@@ -31,6 +30,7 @@ class Arithmetic(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.weight = 1
+        """How many times the work that follows was really done."""
         self.counts: Counter[str] = Counter()
         self.calls: dict[str, Callable[[], object]] = {}
 
@@ -40,6 +40,10 @@ class Arithmetic(TorchDispatchMode):
         elif func.overloadpacket in _WHOLE:
             self._count(func, args, kwargs or {})
         return func(*args, **kwargs or {})
+
+    def seconds(self) -> float:
+        cpu.keep_freed_memory()
+        return sum(n * _seconds_of(self.calls[key]) for key, n in self.counts.items())
 
     def _count(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         args = [each.detach() if isinstance(each, Tensor) else each for each in args]
@@ -60,13 +64,3 @@ def _seconds_of(call: Callable[[], object]) -> float:
 
     # Our graphs leave small products to torch's default backend, so the faster one counts.
     return min(run() for run in (cpu.on_onednn(repeat), repeat) * 2)
-
-
-def floor_seconds(calls: Mapping[Graph, tuple[int, Sequence[Tensor]]]) -> float:
-    """Of graphs that were each called so many times, with arguments like these."""
-    arithmetic = Arithmetic()
-    for graph, (arithmetic.weight, arguments) in calls.items():
-        with arithmetic:
-            graph._function(*arguments)
-    cpu.keep_freed_memory()
-    return sum(n * _seconds_of(arithmetic.calls[key]) for key, n in arithmetic.counts.items())

@@ -19,7 +19,7 @@ from torchrl_ext import Result
 
 _SHARED = "compile=trace threads=1 progress=false eval.episodes=2"
 _NOTHING = "ppo env.id=Acrobot-v1 frames=1024"
-_NOISE_MIB = 16
+_NOISE_MIB = 32
 
 
 class Job(NamedTuple):
@@ -28,12 +28,15 @@ class Job(NamedTuple):
     run: str
     n: int
     frames_each: int = 1
+    memory_growth: int = 10
 
 
 _FILLING = "env.num_envs=50 rollout_steps=10 updates_per_frame=0.002 model.hidden=[32]"
 JOBS = {
-    "frames, ppo": Job("ppo env.id=Acrobot-v1 frames={n}", 10_240),
-    "frames, sac": Job("sac model.hidden=[32,32] batch_size=32 frames={n} warmup_frames=100", 800),
+    "frames, ppo": Job("ppo env.id=Acrobot-v1 frames={n}", 10_240, memory_growth=1),
+    "frames, sac": Job(
+        "sac model.hidden=[32,32] batch_size=32 frames={n} warmup_frames=100", 800, memory_growth=1
+    ),
     "copies": Job("ppo env.id=Acrobot-v1 env.num_envs={n} frames={frames}", 16, 512),
     "agents": Job(
         "mappo preset=vmas env.id=transport env.kwargs.n_agents={n} frames=6000 model=deepsets", 3
@@ -62,16 +65,18 @@ def main() -> None:
     names, rows = parser.parse_args().jobs, []
     _, idle = seconds_and_mebibytes(_NOTHING)
     for name in names:
-        run, n, each = JOBS[name]
+        run, n, each, growth = JOBS[name]
         (time, memory), (time_10, memory_10) = (
             seconds_and_mebibytes(run.format(n=size, frames=size * each)) for size in (n, 10 * n)
         )
-        within = time_10 <= 10 * time and memory_10 - idle <= 10 * max(memory - idle, _NOISE_MIB)
+        within = (
+            time_10 <= 10 * time and memory_10 - idle <= growth * max(memory - idle, 0) + _NOISE_MIB
+        )
         rows.append(
             [
                 *(name, f"{n:,} to {10 * n:,}", f"{time:.1f} to {time_10:.1f}"),
                 *(f"{time_10 / time:.1f}×", f"{memory - idle:+,.0f} to {memory_10 - idle:+,.0f}"),
-                "" if within else "too fast",
+                "" if within else "outgrows the job",
             ]
         )
     print(markdown(["Grows", "Size", "Seconds", "Time", f"MiB over {idle:,.0f}", "Misses"], rows))

@@ -13,6 +13,7 @@ def arrays(observations: Any, actions: Any) -> dict[str, Any]:
     """For these Gymnasium spaces."""
     random, shape = np.random.default_rng(0), (ROWS // EPISODE_STEPS, EPISODE_STEPS + 1)
     seen = random.standard_normal((*shape, *observations.shape), np.float32)
+    done: Any
     if actions.shape:
         done = random.uniform(actions.low, actions.high, (ROWS, *actions.shape)).astype(np.float32)
     else:

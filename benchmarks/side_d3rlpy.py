@@ -12,7 +12,7 @@ from random_data import FILE
 
 def make_config(job: Job) -> Any:
     cfg, algos = job.cfg, d3rlpy.algos
-    loss, lr = cfg.get("loss"), cfg["optim"]["lr"]
+    loss, lr = cfg.get("loss", {}), cfg["optim"]["lr"]
     encoder = d3rlpy.models.VectorEncoderFactory(cfg["model"]["hidden"], cfg["model"]["activation"])
     plain = {"batch_size": cfg["batch_size"], "learning_rate": lr, "encoder_factory": encoder}
     if job.recipe == "bc":

@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 from clock import Clock, Job, Stopwatch, Timed, answer, instances_of
-from floor import floor_seconds
+from floor import Arithmetic
 from race import Race, race_by_training
 from torch import Tensor
 
@@ -43,14 +43,15 @@ def measure(job: Job) -> dict[str, Any]:
         return call(graph, *arguments)
 
     def clocked(loop: Loop) -> Iterator[int]:
-        env = getattr(loop.subject, "_env", None)
+        env: Any = getattr(loop.subject, "_env", None)
         for method in ("step", "reset") if env is not None else ():
             setattr(env.simulator, method, in_env.timing(getattr(env.simulator, method)))
+        stream = rounds(loop)
         try:
-            for frames in rounds(loop):
+            for frames in stream:
                 if not clock.running:
                     calls.update({graph: (0, each) for graph, (_, each) in calls.items()})
-                    in_env.seconds = 0
+                    in_env.seconds, opened = 0, frames
                 clock.tick(frames)
                 yield frames
         except Timed:
@@ -60,8 +61,16 @@ def measure(job: Job) -> dict[str, Any]:
                 eager=[name for name, mode in loop.compiler.modes.items() if mode == "eager"],
                 env_seconds=in_env.seconds,
             )
-            if job.seconds and loop.compiler.device.type == "cpu":
-                figures["floor_seconds"] = floor_seconds(dict(calls))
+            if not job.seconds or loop.compiler.device.type != "cpu":
+                raise
+            with Arithmetic() as arithmetic:
+                if job.cfg["compile"]:
+                    for graph, (arithmetic.weight, arguments) in list(calls.items()):
+                        graph._function(*arguments)
+                else:  # Not all of its work is in graphs, so one more round stands for each.
+                    yield frames
+                    times = (frames - opened) / (next(stream) - frames)
+            figures["floor_seconds"] = arithmetic.seconds() * (1 if job.cfg["compile"] else times)
             raise
 
     with (

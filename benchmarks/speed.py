@@ -26,8 +26,8 @@ from torchrl_ext.errors import exit_on_mistake
 
 def plan(case: Case, args: argparse.Namespace) -> Job:
     preset = [f"preset={case.preset}"] if case.preset else ["~preset"] * (case.recipe == "mappo")
-    overrides = [*preset, *case.overrides, f"frames={case.frames}"]
-    overrides += [f"device={args.device}", "compile=trace" if args.quick else "compile=true"]
+    overrides = [*preset, "compile=trace" if args.quick else "compile=true", *case.overrides]
+    overrides += [f"frames={case.frames}", f"device={args.device}"]
     job = make_job(case.recipe, [*overrides, *args.set], args.seconds)
     untimed, period = timing(
         dataclasses.replace(case, untimed_frames=0) if args.quick else case, job.cfg

@@ -29,9 +29,8 @@ class Task(NamedTuple):
     recipe: str
     score: float
     ours: tuple[str, ...]
-    peers: tuple[str, ...] = ("sbx", "sb3")
-    """SBX and SB3 take RL Zoo's settings."""
-    peer_threads: int = 1
+    peers: tuple[tuple[str, int], ...]
+    """Each with its threads. SBX and SB3 take RL Zoo's settings."""
     peer_overrides: tuple[str, ...] = ()
 
 
@@ -39,25 +38,35 @@ def _judged(env: str, every: int, *overrides: str) -> tuple[str, ...]:
     return (*overrides, f"env.id={env}", f"eval.every={every}", "eval.episodes=32")
 
 
+_ALL = len(CORES)
 TASKS = {
-    "CartPole": Task("ppo", 475, _judged("CartPole-v1", 1_024)),
-    "LunarLander": Task("ppo", 200, _judged("LunarLander-v3", 32_768, "preset=lunar_lander")),
+    "CartPole": Task(
+        "ppo", 475, _judged("CartPole-v1", 1_024), (("sb3", 1), ("sbx", 1), ("sbx", _ALL))
+    ),
+    # In steady work on small networks, both are faster on one core.
+    "LunarLander": Task(
+        "ppo",
+        200,
+        _judged("LunarLander-v3", 32_768, "preset=lunar_lander"),
+        (("sbx", 1), ("sb3", 1)),
+    ),
     "Pendulum": Task(
-        "sac", -200, _judged("Pendulum-v1", 500, "preset=pendulum"), peer_threads=len(CORES)
+        "sac", -200, _judged("Pendulum-v1", 500, "preset=pendulum"), (("sbx", _ALL), ("sb3", _ALL))
     ),
     # The script is retuned, since its own settings take far longer.
     "balance": Task(
         "mappo",
         25,
         ("preset=vmas", *BALANCE),
-        ("torchrl",),
-        len(CORES),
+        (("torchrl", _ALL),),
         ("~preset", *BALANCE, *SCRIPT_MAPPO, *_RETUNED),
     ),
 }
 
 
-def run(task: Task, side: str, seed: int, cap: float, more: list[str]) -> dict[str, Any]:
+def run(
+    task: Task, side: str, threads: int, seed: int, cap: float, more: list[str]
+) -> dict[str, Any]:
     own = (*task.ours, *more) if side == "ours" else task.peer_overrides or task.ours
     with exit_on_mistake():
         job = make_job(task.recipe, [*own, f"seed={seed}", "device=cpu"], cap)
@@ -65,7 +74,7 @@ def run(task: Task, side: str, seed: int, cap: float, more: list[str]) -> dict[s
     with tempfile.TemporaryDirectory() as cache:
         # Inductor keeps its precompiled headers in the temporary folder, wherever its cache is.
         cold = dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), cache)
-        figures = launch(side, job, task.peer_threads, cold)
+        figures = launch(side, job, threads, cold)
     print(f"  {NAMES[side]}, seed {seed}: {describe(figures)}", file=sys.stderr)
     return figures
 
@@ -92,18 +101,21 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.cap <= 0:
         parser.error("--cap must be above 0.")
-    require({side for name in args.tasks for side in TASKS[name].peers} & set(args.sides), parser)
+    require(
+        {side for name in args.tasks for side, _ in TASKS[name].peers} & set(args.sides), parser
+    )
     return args
 
 
 def report(name: str, task: Task, args: argparse.Namespace) -> None:
     rows, times, cap = [], {}, args.cap
-    for side in (side for side in ("ours", *task.peers) if side in args.sides):
-        done = [run(task, side, seed, cap, args.set) for seed in args.seeds]
-        times[side] = [seconds_of(figures) for figures in done]
-        middle = median(times[side])
-        shown = f"{middle:.1f} s" if middle < math.inf else f"over {cap:.1f} s"
-        rows.append([NAMES[side], *map(describe, done), shown])
+    for side, threads in (each for each in (("ours", 0), *task.peers) if each[0] in args.sides):
+        done = [run(task, side, threads, seed, cap, args.set) for seed in args.seeds]
+        label = f"{NAMES[side]}, threads={threads}" if threads else side
+        times[label] = [seconds_of(figures) for figures in done]
+        middle = median(times[label])
+        shown = f"{middle:.1f} s" if middle < math.inf else f"not within {cap:.1f} s"
+        rows.append([label, *map(describe, done), shown])
         if side != "ours":  # Only the faster peer counts.
             cap = min(cap, middle)
     print(f"## {name}, to a return of {task.score:g}\n")

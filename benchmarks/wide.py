@@ -2,6 +2,7 @@
 
 Graphs are compiled first, on all cores. Then each measurement has the machine to itself.
 It fails if a case is behind its peer, is bound by overhead below the goal, or runs in Python.
+A case without a peer is judged only on the last.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ class Row(NamedTuple):
     over_floor: float | None = None
     env_share: float = 0
     fault: str = ""
+    note: str = ""
 
     @property
     def verdict(self) -> str:
@@ -48,17 +50,23 @@ class Row(NamedTuple):
     def cells(self) -> list[str]:
         times = map(as_times, (self.ratio, self.over_floor))
         share = f"{self.env_share:.0%}" if self.env_share else ""
-        return [self.name, self.ours, self.peer, *times, share, self.verdict]
+        return [self.name, self.ours, self.peer, *times, share, self.verdict, self.note]
+
+
+def peer_threads(case: Case, cfg: dict[str, Any]) -> int:
+    """One suits the peers on small networks and on Ray, and all cores otherwise."""
+    is_small = cfg["model"]["id"] == "mlp" and max(cfg["model"]["hidden"]) <= 64
+    is_small = is_small and not is_multi_agent(cfg)
+    return 1 if is_small or "rllib" in case.peers else len(CORES)
 
 
 def steady_row(name: str, case: Case, job: Job, args: argparse.Namespace) -> Row:
-    # One thread suits the peers on small networks and on Ray, and all cores otherwise.
-    is_light = job.cfg["model"]["hidden"][:1] <= [64] and job.cfg["model"]["id"] == "mlp"
-    is_alone = (is_light and not is_multi_agent(job.cfg)) or "rllib" in case.peers
-    threads = args.threads or [1 if is_alone else len(CORES)]
+    threads = args.threads or [peer_threads(case, job.cfg)]
     each = compare(case, job, argparse.Namespace(**vars(args) | {"threads": threads}))
     ours, peer = each.sides["ours"][0], each.fastest_peer
     fault = f"{' and '.join(ours.eager)} in Python" if ours.eager and job.cfg["compile"] else ""
+    sizes = [runs[0].parameters for runs in each.sides.values()]
+    share = (sizes[-1] or 0) / (sizes[0] or 1)
     return Row(
         name,
         as_speed(each.speed("ours")),
@@ -67,15 +75,18 @@ def steady_row(name: str, case: Case, job: Job, args: argparse.Namespace) -> Row
         each.over_floor,
         ours.env_seconds / ours.seconds,
         fault if each.updates_agree else "update counts differ",
+        f"The peer has {share:.2g}× our weights." if share and abs(share - 1) > 0.05 else "",
     )
 
 
 def chore_rows(size: str) -> Iterator[Row]:
-    """Start-up, evaluation and checkpoints, with the default `compile=auto`, beside SB3."""
+    """Start-up, evaluation and checkpoints beside SB3, in runs too short to be compiled."""
+    threads = 1 if size == "small" else len(CORES)
     chores = dataclasses.replace(make_job("sac", CHORES[size], 0), question="chores")
     short = make_job("sac", ["preset=sb3", SIZES[size].continuous, "frames=2000"], 0)
     figures: list[dict[str, Any]] = [
-        launch(side, dataclasses.replace(short, period=1), 1, {}) | launch(side, chores, 1, {})
+        launch(side, dataclasses.replace(short, period=1), threads, {})
+        | launch(side, chores, threads, {})
         for side in ("ours", "sb3")
     ]
     units = {"startup": (1, "s"), "evaluation": (1e6, "µs a step"), "checkpoint": (1e3, "ms")}
@@ -126,7 +137,7 @@ def main() -> None:
     rows.sort(key=lambda row: (row.ratio or math.inf, -(row.over_floor or 0)))
     if args.json:
         args.json.write_text(json.dumps([row._asdict() for row in rows], indent=2) + "\n")
-    header = ["Case", "Ours", "Fastest peer", "Ratio", "Time ÷ floor", "In the env", "Misses"]
+    header = ["Case", "Ours", "Peer", "Ratio", "Time ÷ floor", "In the env", "Misses", "Note"]
     print(markdown(header, [row.cells() for row in rows]))
     sys.exit(any(row.verdict for row in rows))
 

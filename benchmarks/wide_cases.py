@@ -1,4 +1,4 @@
-"""Every script on a small and a large task. No preset or goal was tuned on any of these."""
+"""Every script on a small and a large task. No setting here was tuned on its task."""
 
 from __future__ import annotations
 
@@ -58,6 +58,8 @@ def _cases_of(size: Size) -> dict[str, Case]:
     actors = (f"env.num_envs={2 * copies}",)
     teams = (*size.team, *net, "env.num_envs=8", "rollout_steps=48")
     transformer = (*data, f"actor.width={width}", "model.sequence_length=12")
+    language = ("compile=false", "eval.episodes=1", "task.kwargs.largest=30")
+    language += (f"prompts_per_round={copies // 2}", "group_size=6")
     cases = [
         _case("ppo", "sbx", *smooth, *rounds, preset="sb3"),
         _case("a2c", "sb3", size.discrete, *model, f"env.num_envs={copies}", preset="sb3"),
@@ -84,6 +86,8 @@ def _cases_of(size: Size) -> dict[str, Case]:
         _case("bandit", None, "env.id=quadratic", *net),
         _case("dreamer", None, *smooth, "imagination.starts=24", "imagination.horizon=4"),
         _case("skills", None, "agent=reactor_single", f"env.num_envs={10 * copies}", "jobs=1"),
+        # grpo.py has the peer.
+        *(_case(r, None, *language) for r in ("grpo", "expert_iteration")),
     ]
     named = {case.recipe: case for case in cases}
     ppo = (size.discrete, *net, *rounds)
