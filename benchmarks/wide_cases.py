@@ -58,8 +58,8 @@ def _cases_of(size: Size) -> dict[str, Case]:
     actors = (f"env.num_envs={2 * copies}",)
     teams = (*size.team, *net, "env.num_envs=8", "rollout_steps=48")
     transformer = (*data, f"actor.width={width}", "model.sequence_length=12")
-    language = ("compile=false", "eval.episodes=1", "task.kwargs.largest=30")
-    language += (f"prompts_per_round={copies // 2}", "group_size=6")
+    sums = ("compile=false", "eval.episodes=1", "task.kwargs.largest=30")
+    language = (*sums, f"prompts_per_round={copies // 2}", "group_size=6")
     cases = [
         _case("ppo", "sbx", *smooth, *rounds, preset="sb3"),
         _case("a2c", "sb3", size.discrete, *model, f"env.num_envs={copies}", preset="sb3"),

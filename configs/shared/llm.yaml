@@ -28,7 +28,7 @@ generation:
   batch_size: 256
 hub:
   address: null
-  max_staleness: 2
+  max_staleness: 3  # as far as an Atropos env works ahead
   max_tokens: 2_048
 
 optim:

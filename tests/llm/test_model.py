@@ -69,6 +69,15 @@ def test_log_probs_and_gradients_equal_a_plain_forward_pass(seed, kind):
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
+def test_a_window_that_attention_is_not_told_of_is_refused_once_it_matters():
+    folder = tiny_model("phimoe", sliding_window=8, num_local_experts=2)
+    model, tokens, mask = opened(folder), torch.arange(10, 20)[None], torch.arange(10)[None] > 0
+    expected = plain_log_probs(plain(folder), tokens[:, :9])
+    torch.testing.assert_close(model.log_probs(tokens[:, :9], mask[:, :9]), expected)
+    with pytest.raises(UsageError, match="at most 8 tokens"):
+        model.log_probs(tokens, mask)
+
+
 def test_a_shared_prompt_is_computed_once_and_logits_only_where_trained():
     model, seen = opened(), []
     for layer in (model.network.get_input_embeddings(), model.network.lm_head):

@@ -178,6 +178,12 @@ def _attention(
     if prefix_tree is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     scale, window = options.get("scaling"), options.get("sliding_window")
+    configured = getattr(getattr(module, "config", None), "sliding_window", None)
+    if "sliding_window" not in options and 0 < (configured or 0) < prefix_tree.paths.shape[1]:
+        raise UsageError(
+            f"This model's attention does not say where its sliding window applies, so its "
+            f"sequences may have at most {configured:,} tokens."
+        )
     return prefix_tree.attend((query, key, value), scale, window), None
 
 
