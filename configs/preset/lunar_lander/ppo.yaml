@@ -1,10 +1,11 @@
-frames: 300_000
-gamma: 0.999
+frames: 500_000
+gamma: 0.995
 env:
   num_envs: 32
+rollout_steps: 256
 batch_size: 512
 epochs: 8
-gae_lambda: 0.97
-entropy_coeff: 0.01
+gae_lambda: 0.98
+entropy_coeff: 0.002
 optim:
-  lr: {start: 3e-3, end: 0}
+  lr: {start: 2e-3, end: 0}
