@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
 from omegaconf import DictConfig
 
 from torchrl_ext.config.resume import saved_config
@@ -91,6 +92,7 @@ def provenance() -> dict[str, Any]:
     """The code as it is now. Taken at the start, since it may be edited while a run trains."""
     installed = ((name, next(iter(metadata.distributions(name=name)), None)) for name in _PACKAGES)
     versions = {name: found.version for name, found in installed if found}
+    versions["torch"] = str(torch.__version__)  # Its metadata may leave out the CUDA build.
     commit = _commit(Path.cwd()) or _commit(Path(__file__).parent)
     return {
         "versions": {"python": platform.python_version(), **versions},
