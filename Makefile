@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 TOOLS := tensorboard,mlflow,notebook,offline,ray,redis,llm,weave
-DEV := .[dev,mujoco,box2d,atari,dm-control,envpool,mpe,hanabi,$(TOOLS)]
+DEV := .[dev,mujoco,atari,dm-control,envpool,mpe,hanabi,$(TOOLS)]
 IN_PARALLEL := --numprocesses=2 --dist=worksteal
 TORCH ?= 2.14.1
 
@@ -60,6 +60,14 @@ format: .venv/.installed-dev
 
 .venv/.installed-dev: .venv/.installed
 	$(PIP) --editable "$(DEV)"
+	$(PIP) --no-deps dm_control
+	touch $@
+
+# Box2D takes a minute or two to build, so `make test` does without it.
+%/.installed-box2d: constraints.txt
+	$*/bin/python -m pip install --quiet --constraint $< setuptools swig
+	PATH="$(CURDIR)/$*/bin:$$PATH" $*/bin/python -m pip install --quiet --constraint $< \
+		--no-build-isolation box2d-py
 	touch $@
 
 .venv-torch/.installed-%: pyproject.toml constraints.txt
@@ -68,6 +76,7 @@ format: .venv/.installed-dev
 	sed 's/^torch==.*/torch==$*/' constraints.txt > .venv-torch/constraints.txt
 	.venv-torch/bin/python -m pip install --quiet --no-compile \
 		--constraint .venv-torch/constraints.txt --editable "$(DEV)"
+	.venv-torch/bin/python -m pip install --quiet --constraint constraints.txt --no-deps dm_control
 	touch $@
 
 .venv-rlgym/.installed: pyproject.toml constraints.txt

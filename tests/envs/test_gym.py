@@ -159,6 +159,7 @@ def test_a_restored_env_goes_on_exactly(env_id, tmp_path):
     np.testing.assert_equal(play(other, 30, restored), play(env, 30, stepper))
 
 
+@pytest.mark.slow  # Box2D is built from source.
 def test_an_env_with_opaque_parts_says_that_it_cannot_be_saved():
     stepper = stepper_for(make_env("LunarLander-v3"))
     stepper.reset()
