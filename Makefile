@@ -17,7 +17,7 @@ test: lint
 	$(BIN)/pytest $(IN_PARALLEL) $(ARGS)
 
 # Compiles every recipe and trains real tasks.
-test-slow: .venv/.installed-dev
+test-slow: .venv/.installed-dev .venv/.installed-box2d
 	$(BIN)/pytest $(IN_PARALLEL) -m slow --ignore=tests/docs --ignore=tests/test_install.py $(ARGS)
 
 # Runs the commands of the README and docs/, with shorter budgets.

@@ -1,5 +1,6 @@
 .PHONY: benchmark benchmark-actors benchmark-memory benchmark-time-to-score scores
 .PHONY: benchmark-growth benchmark-grpo benchmark-wide scores-beside-sb3
+BOX2D := .venv/.installed-box2d .venv-peers/.installed-box2d
 PEERS := .venv/.installed-dev $(patsubst %,.venv-%/.installed,peers benchmarl d3rlpy rllib)
 
 # Speed beside Stable-Baselines3, SBX, BenchMARL, d3rlpy, RLlib and TorchRL's example scripts.
@@ -7,7 +8,7 @@ benchmark: $(PEERS)
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 # Every script on a small and a large task that nobody tuned for.
-benchmark-wide: $(PEERS)
+benchmark-wide: $(PEERS) $(BOX2D)
 	$(BIN)/python benchmarks/wide.py $(ARGS)
 
 # Time and memory at ten times the frames, copies, agents and buffer size.
@@ -15,13 +16,13 @@ benchmark-growth: .venv/.installed-dev
 	$(BIN)/python benchmarks/growth.py $(ARGS)
 
 # Wall time to a score, with each side on its own tuned settings.
-benchmark-time-to-score: .venv/.installed-dev .venv-peers/.installed
+benchmark-time-to-score: .venv/.installed-dev .venv-peers/.installed $(BOX2D)
 	$(BIN)/python benchmarks/time_to_score.py $(ARGS)
 
 benchmark-memory: .venv/.installed-dev
 	$(BIN)/python benchmarks/memory.py $(ARGS)
 
-scores: .venv/.installed-dev
+scores: .venv/.installed-dev .venv/.installed-box2d
 	$(BIN)/python benchmarks/scores.py $(ARGS)
 
 scores-beside-sb3: .venv/.installed-dev .venv-peers/.installed

@@ -71,6 +71,11 @@ FEATURES = {
     ),
 }
 
+FIRST = {
+    "box2d": (("setuptools", "swig"), ("--no-build-isolation", "box2d-py")),
+    "dm-control": (("--no-deps", "dm_control"),),
+}
+
 
 def succeeded(*arguments, **options):
     unset = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
@@ -81,7 +86,8 @@ def succeeded(*arguments, **options):
 
 
 def pip(home, *arguments):
-    return succeeded(home / "bin/python", "-m", "pip", *arguments)
+    activated = ("env", f"PATH={home / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    return succeeded(*activated, "python", "-m", "pip", *arguments)
 
 
 def install(home, requirement):
@@ -163,6 +169,8 @@ def test_with_no_extra_it_trains_loads_and_reports(home, source, wheel, origin):
 @pytest.mark.slow
 @pytest.mark.parametrize("extra", sorted(EXTRAS.keys() - {"dev"}))
 def test_an_extra_installs_alone_and_runs_its_feature(home, wheel, extra):
+    for arguments in FIRST.get(extra, ()):
+        pip(home, "install", *arguments)
     install(home, f"{wheel}[{extra}]")
     if "pytest" in FEATURES[extra]:
         install(home, "pytest")

@@ -42,10 +42,17 @@ def unknown(
     return UsageError(message)
 
 
+# Neither package has a wheel for Python 3.14 that pip can install by itself.
+_FIRST = {
+    "box2d": "pip install setuptools swig && pip install --no-build-isolation box2d-py && ",
+    "dm-control": "pip install --no-deps dm_control && ",
+}
+
+
 def missing_extra(feature: str, extra: str) -> UsageError:
     return UsageError(
         f"{feature} needs the '{extra}' extra. In the torchrl-ext folder, run: "
-        f'pip install ".[{extra}]"'
+        f'{_FIRST.get(extra, "")}pip install ".[{extra}]"'
     )
 
 

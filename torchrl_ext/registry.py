@@ -10,11 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from torchrl_ext.errors import UsageError, missing_extra, unknown
-
-Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 
 class Registry:
@@ -23,7 +21,7 @@ class Registry:
         self._built_in = built_in
         self._registered: dict[str, Callable[..., Any]] = {}
 
-    def register(self, name: str) -> Callable[[Factory], Factory]:
+    def register[Factory: Callable[..., Any]](self, name: str) -> Callable[[Factory], Factory]:
         """Name a factory. A second use of a name replaces the first, as a notebook cell needs."""
         if not isinstance(name, str):
             raise UsageError(f'Give the {self.kind} a name: @register_{self.kind}("name").')

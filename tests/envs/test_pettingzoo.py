@@ -72,6 +72,7 @@ def test_the_state_is_read_only_if_asked_for_and_there():
         assert groups_of(env)[0].state_space is None
 
 
+@pytest.mark.slow  # Box2D is built from source.
 def test_no_state_is_read_once_all_have_terminated():
     steps = play(make("sisl/multiwalker", state=True), 150)  # Its state() fails after a fall.
     last = next(after for _, after in steps if after["terminated",].item())

@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from ctypes.util import find_library
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -18,8 +18,6 @@ from numpy.typing import NDArray
 from torchrl_ext.errors import UsageError
 
 _USUAL_RATE = 30
-
-Built = TypeVar("Built")
 
 
 class Picture(NamedTuple):
@@ -43,7 +41,7 @@ def no_opengl() -> UsageError:
     )
 
 
-def with_render_mode(build: Callable[..., Built], kwargs: Mapping[str, Any]) -> Built:
+def with_render_mode[Built](build: Callable[..., Built], kwargs: Mapping[str, Any]) -> Built:
     """`build(**changes to the env config)`, with a `render_mode` if the env's factory takes one."""
     try:
         return build(workers=0, kwargs={**kwargs, "render_mode": "rgb_array"})

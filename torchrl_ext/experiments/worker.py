@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from joblib.externals import loky
 from joblib.externals.loky.process_executor import TerminatedWorkerError
@@ -21,8 +21,6 @@ from tqdm import tqdm
 from torchrl_ext.definitions import Definitions, packed
 from torchrl_ext.errors import Interrupted, UsageError
 from torchrl_ext.stopping import StopRequest
-
-Outcome = TypeVar("Outcome")
 
 _SECONDS_TO_SAVE = 600
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -67,7 +65,7 @@ class Worker:
         self._permit, self._threads = permit, threads
         self._process: Any = None
 
-    def __call__(self, job: Callable[[], Outcome]) -> Outcome:
+    def __call__[Outcome](self, job: Callable[[], Outcome]) -> Outcome:
         if self._permit.is_revoked():
             raise Interrupted("Stopped.")
         if self._process is None:

@@ -175,8 +175,12 @@ def _python_state(module: nn.Module) -> dict[str, list[Any]]:
 @contextlib.contextmanager
 def _as_if_compiling() -> Iterator[None]:
     """Switch off the argument checks that torch and TorchRL also skip under `torch.compile`."""
+    compiler: Any = torch.compiler
+    has_one_flag = hasattr(compiler, "_is_compiling_flag")  # Newer torch keeps one per thread.
     with (
-        mock.patch.object(torch.compiler, "_is_compiling_flag", True),
+        mock.patch.object(compiler, "_is_compiling_flag", True)
+        if has_one_flag
+        else compiler._compile_session_context(),
         mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
         warnings.catch_warnings(),
     ):

@@ -5,23 +5,22 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torchrl.envs import ExplorationType, exploration_type
 from torchrl.modules import BatchRenorm1d
 
-Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
-Module = TypeVar("Module", bound=nn.Module)
 
-
-def module_list(modules: Iterable[Module]) -> Sequence[Module]:
+def module_list[Module: nn.Module](modules: Iterable[Module]) -> Sequence[Module]:
     """An `nn.ModuleList` whose members keep their type."""
     return cast(Sequence[Module], nn.ModuleList(modules))
 
 
-def initialized(layer: Layer, init: str, gain: float = math.sqrt(2)) -> Layer:
+def initialized[Layer: (nn.Linear, nn.Conv2d)](
+    layer: Layer, init: str, gain: float = math.sqrt(2)
+) -> Layer:
     if init == "orthogonal":
         nn.init.orthogonal_(layer.weight, gain)
         if layer.bias is not None:

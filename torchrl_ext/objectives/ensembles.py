@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tensordict import TensorDict
 from torch import nn
 
 from torchrl_ext.errors import UsageError
 
-Loss = TypeVar("Loss")
 
-
-def with_critics(
+def with_critics[Loss](
     kind: Callable[..., Loss], actor: nn.Module, critics: Sequence[nn.Module], **options: Any
 ) -> Loss:
     """`kind(actor, critics)`, which trains each critic from the weights that it has.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from matplotlib.ticker import EngFormatter
 
@@ -34,14 +34,14 @@ _IGNORED_KEYS = (
 _GIVEN_KEY = re.compile(r"dataset\.id|start_from|groups\.[^.]+\.(player|frozen)")
 _LONGEST_NAME = 48
 
-_Item = TypeVar("_Item")
-_Key = TypeVar("_Key", bound=Hashable)
 _Values = dict[str, str]
 
 abbreviated = EngFormatter(sep="")
 
 
-def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+def grouped[Item, Key: Hashable](
+    items: Iterable[Item], key: Callable[[Item], Key]
+) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

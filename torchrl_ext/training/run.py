@@ -6,7 +6,6 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import torch
 from omegaconf import DictConfig
@@ -33,8 +32,6 @@ from torchrl_ext.training.rlgym_import import find_policy, import_policy
 from torchrl_ext.training.subject import PolicyInEnv
 from torchrl_ext.training.transfer import players_of, start_from
 from torchrl_ext.training.update import Learner, Update
-
-Built = TypeVar("Built")
 
 
 class Run(BaseRun):
@@ -89,7 +86,7 @@ class Run(BaseRun):
             raise unknown("group", name, names)
         return groups
 
-    def each_group(self, build: Callable[[Group, DictConfig], Built]) -> list[Built]:
+    def each_group[Built](self, build: Callable[[Group, DictConfig], Built]) -> list[Built]:
         """`build(group, cfg)` for each group that learns, with that group's own settings."""
         return [build(group, for_group(self.cfg, group.name)) for group in self.groups]
 

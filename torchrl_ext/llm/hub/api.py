@@ -9,7 +9,7 @@ import math
 import time
 import uuid
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from aiohttp import web
@@ -25,8 +25,6 @@ from torchrl_ext.llm.hub.messages import Admission, Env, EnvId, RefusedError, Tr
 
 _BODIES_HELD, _LEAST_BYTES_HELD, _LARGEST_REGISTRATION = 2, 32 << 10, 1 << 20
 _NO_EXAMPLE = dict.fromkeys(ScoredGroup.__struct_fields__, ())
-
-_Value = TypeVar("_Value")
 
 
 class _Query(msgspec.Struct):
@@ -216,7 +214,9 @@ class Api:
         _wake(self._departure)
         return web.Response(text="Reset successful")
 
-    async def _read(self, request: web.BaseRequest, kind: type[_Value], most: int = 0) -> _Value:
+    async def _read[Value](
+        self, request: web.BaseRequest, kind: type[Value], most: int = 0
+    ) -> Value:
         if request.headers.get("expect", "").lower() == "100-continue":  # As curl sends.
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         largest, chunks, length = most or self._largest, [], 0

@@ -6,7 +6,7 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -18,8 +18,6 @@ from torchrl_ext.llm.groups import ScoredGroup
 from torchrl_ext.llm.hub.messages import Admission, Env, EnvId, EnvStatus, Trainer
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8000"
-
-_Reply = TypeVar("_Reply")
 
 
 class RunReplacedError(UsageError):
@@ -58,7 +56,9 @@ class _Client:
     def close(self) -> None:
         self._session.close()
 
-    def _call(self, request: str, reply: type[_Reply], body: object = None, **query: Any) -> _Reply:
+    def _call[Reply](
+        self, request: str, reply: type[Reply], body: object = None, **query: Any
+    ) -> Reply:
         response = self._reach(request, None if body is None else msgspec.json.encode(body), query)
         if response.status_code == 401:
             raise UsageError(f"The hub at {self.address} needs its token in {TOKEN_VARIABLE}.")

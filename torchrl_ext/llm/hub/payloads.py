@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from isal import isal_zlib
@@ -14,8 +14,6 @@ from torchrl_ext.llm.hub.messages import RefusedError
 # Two bytes of JSON make a list of 56, so a limit on bytes alone would not bound memory.
 _MOST_CONTAINERS = 2_000_000
 _TOO_DEEP = re.compile(rb"(?:[\[{][^\[\]{}]*+){%d}" % (DEEPEST + 1))
-
-_Value = TypeVar("_Value")
 
 
 def inflated(body: bytes, encoding: str, largest: int, kind: Any) -> bytes:
@@ -43,7 +41,7 @@ def too_large(start: bytes, largest: int, kind: Any) -> RefusedError:
     )
 
 
-def decoded(text: bytes, kind: type[_Value]) -> _Value:
+def decoded[Value](text: bytes, kind: type[Value]) -> Value:
     if len(text) > 2 * _MOST_CONTAINERS and text.count(b"[") + text.count(b"{") > _MOST_CONTAINERS:
         field = _field_at(text, len(text) // 2, kind)
         raise RefusedError(413, f"The body has over {_MOST_CONTAINERS:,} lists, as in {field}.")
