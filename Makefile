@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON ?= python3.14
+RLGYM_PYTHON ?= python3.12
 BIN := .venv/bin
 # Python compiles the modules that are used, which are few of those installed.
 unexport PYTHONDONTWRITEBYTECODE
@@ -36,7 +37,7 @@ test-no-compiler: .venv/.installed-dev
 test-torch: .venv-torch/.installed-$(TORCH)
 	.venv-torch/bin/pytest $(IN_PARALLEL) $(ARGS)
 
-# RLGym pins NumPy below 2, so it has an environment of its own.
+# RLGym needs Python 3.12 and NumPy below 2, so it has an environment of its own.
 test-rlgym: .venv-rlgym/.installed
 	.venv-rlgym/bin/python -m pytest tests/rlgym $(ARGS)
 
@@ -80,7 +81,7 @@ format: .venv/.installed-dev
 	touch $@
 
 .venv-rlgym/.installed: pyproject.toml constraints.txt
-	test -x .venv-rlgym/bin/python || $(PYTHON) -m venv .venv-rlgym
+	test -x .venv-rlgym/bin/python || $(RLGYM_PYTHON) -m venv .venv-rlgym
 	grep -Ev '^(numpy|pandas)==' constraints.txt > .venv-rlgym/constraints.txt
 	.venv-rlgym/bin/python -m pip install --quiet --constraint .venv-rlgym/constraints.txt \
 		--editable ".[rlgym]" pytest

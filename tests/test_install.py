@@ -169,6 +169,8 @@ def test_with_no_extra_it_trains_loads_and_reports(home, source, wheel, origin):
 @pytest.mark.slow
 @pytest.mark.parametrize("extra", sorted(EXTRAS.keys() - {"dev"}))
 def test_an_extra_installs_alone_and_runs_its_feature(home, wheel, extra):
+    if extra == "rlgym" and sys.version_info >= (3, 13):
+        pytest.skip("`make test-rlgym` installs it on Python 3.12")
     for arguments in FIRST.get(extra, ()):
         pip(home, "install", *arguments)
     install(home, f"{wheel}[{extra}]")

@@ -42,10 +42,11 @@ def unknown(
     return UsageError(message)
 
 
-# Neither package has a wheel for Python 3.14 that pip can install by itself.
+# What pip cannot install by itself on Python 3.14.
 _FIRST = {
     "box2d": "pip install setuptools swig && pip install --no-build-isolation box2d-py && ",
     "dm-control": "pip install --no-deps dm_control && ",
+    "rlgym": "python3.12 -m venv .venv-rlgym && . .venv-rlgym/bin/activate && ",
 }
 
 
