@@ -101,7 +101,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--filter", type=re.compile, default="", help="such as 'small|images|chores'")
     add("--sides", nargs="+", choices=list(NAMES), default=list(NAMES), help="ours always runs")
     add("--repeats", type=int, default=1)
-    add("--seconds", type=float, default=2, help="the least time that a measurement covers")
+    add("--seconds", type=float, default=1.5, help="the least time that a measurement covers")
     add("--threads", nargs="+", type=int, help="to try for peers")
     add("--device", default="cpu", help="for our side")
     add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="more overrides of our config")
@@ -121,8 +121,9 @@ def main() -> None:
         jobs = {name: plan(case, args) for name, case in args.cases.items()}
     with ThreadPoolExecutor(len(CORES)) as pool:
         for job in () if args.warm else jobs.values():
-            brief = dataclasses.replace(job, seconds=0)
-            pool.submit(launch, "ours", brief, None, {"OMP_WAIT_POLICY": "PASSIVE"})
+            if job.cfg["compile"] is True and job.interface != "python":
+                brief = dataclasses.replace(job, seconds=0)
+                pool.submit(launch, "ours", brief, None, {"OMP_WAIT_POLICY": "PASSIVE"})
     rows: list[Row] = []
     for name, job in jobs.items():
         print(name, file=sys.stderr)

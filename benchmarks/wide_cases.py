@@ -115,14 +115,23 @@ def _others() -> dict[str, Case]:
             "ppo", None, *stock, "collector=process", "env.num_envs=2", preset="sb3"
         ),
         **{
-            f"{name}, small, tx.train": dataclasses.replace(small[name], interface="python")
+            f"{name}, small, tx.train": dataclasses.replace(
+                small[name], interface="python", peers=()
+            )
             for name in through_python
         },
     }
 
 
+def _uncompiled(case: Case) -> Case:
+    """Compiling takes minutes and gains little on large networks, so only SBX is worth it."""
+    if "sbx" in case.peers:
+        return case
+    return dataclasses.replace(case, overrides=("compile=trace", *case.overrides))
+
+
 CASES = {
-    f"{name}, {label}": case
+    f"{name}, {label}": _uncompiled(case) if label == "large" else case
     for label, size in SIZES.items()
     for name, case in _cases_of(size).items()
 } | _others()

@@ -142,3 +142,11 @@ def assert_same_run(folder, other):
     first, second = final_state(folder), final_state(other)
     assert first.keys() == second.keys()
     assert [key for key in first if first[key] != second[key]] == []
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def slow_except(names, *quick):
+    return [name if name in quick else slow(name) for name in names]

@@ -10,6 +10,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import psutil
 import pytest
@@ -18,7 +19,7 @@ from actor_tools import Parent, survivors
 from env_tools import policy_for
 from probes import Const
 from recipe_cases import TINY, TINY_ACTORS
-from run_tools import QUIET, TRAIN, wait_for
+from run_tools import QUIET, TRAIN, slow, wait_for
 
 import torchrl_ext as tx
 from torchrl_ext.distributed.actor_collection import ActorCollection
@@ -30,15 +31,12 @@ from torchrl_ext.graph import Compiler
 NODE = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "include_dashboard": False}
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 @pytest.fixture(scope="module")
 def two_nodes():
     utilities = pytest.importorskip("ray.cluster_utils")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        with self_contained():
+        # Ray would note the address in a shared folder, which a new machine lacks.
+        with self_contained(), mock.patch("ray._private.utils.write_ray_address"):
             nodes = utilities.Cluster(True, head_node_args=NODE | {"temp_dir": folder})
             nodes.add_node(**NODE)
         yield nodes
@@ -153,7 +151,7 @@ def test_a_silent_actor_is_killed_and_replaced(request, name, fate):
     ("where", "name"),
     [
         ("local", "SIGINT"),
-        ("two nodes", "SIGKILL"),
+        slow("two nodes", "SIGKILL"),
         slow("local", "SIGKILL"),
         slow("two nodes", "SIGINT"),
         *(slow("own ray", name) for name in ("SIGINT", "SIGTERM", "SIGKILL")),

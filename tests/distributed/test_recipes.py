@@ -10,6 +10,7 @@ from actor_tools import InProcess
 from env_tools import play
 from probes import Const
 from recipe_cases import TINY, TINY_ACTORS, TINY_TEAMS, parts_of_run
+from run_tools import slow
 
 import torchrl_ext as tx
 from torchrl_ext.config import compose
@@ -40,7 +41,7 @@ def test_learns_to_match_a_sign_with_weights_that_lag(tiny, recipe):
     assert result.metrics["episode_length"].dropna().unique().tolist() == [10]
 
 
-@pytest.mark.parametrize("recipe", ["apex", "impala", pytest.param("r2d2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("recipe", [slow("apex"), "impala", slow("r2d2")])
 def test_a_truncation_is_bootstrapped_and_no_illegal_action_is_taken(tiny, recipe):
     own = ["normalize.returns=false", "frames=6000"]
     if recipe != "impala":
@@ -58,6 +59,7 @@ def test_a_truncation_is_bootstrapped_and_no_illegal_action_is_taken(tiny, recip
     assert value == pytest.approx(2.327 if recipe == "r2d2" else 10, rel=0.03)
 
 
+@pytest.mark.slow
 def test_r2d2_recalls_a_cue_and_apex_cannot(tiny):
     assert tiny("r2d2", *RECALL, "frames=2000", "buffer.burn_in=1").eval_return == 1
     assert tiny("apex", *RECALL, "frames=2000").eval_return < 0.7
@@ -71,9 +73,9 @@ def test_impala_recalls_a_cue_with_memory(tiny):
 @pytest.mark.parametrize(
     ("task", "best", "settings"),
     [
-        pytest.param("Signs", 10, ("vdn=true",), marks=pytest.mark.slow),
+        slow("Signs", 10, ("vdn=true",)),
         ("Relay", 1, ()),
-        pytest.param("Signs", 10, (), marks=pytest.mark.slow),
+        slow("Signs", 10, ()),
     ],
 )
 def test_r2d2_learns_for_teams(tiny, task, best, settings):

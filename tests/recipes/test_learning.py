@@ -3,6 +3,7 @@
 import pytest
 import torch
 from recipe_cases import OFF_POLICY, TINY, TINY_ACTORS, TINY_TEAMS, parts_of_run
+from run_tools import slow, slow_except
 
 import torchrl_ext as tx
 from torchrl_ext.config import recipe_names
@@ -51,14 +52,14 @@ def for_values(recipe):
     return settings if recipe in ("td3", "ddpg") else [*settings, *no_entropy]
 
 
-@pytest.mark.parametrize("recipe", TINY)
+@pytest.mark.parametrize("recipe", slow_except(TINY, "ppo", "dqn", "sac", "td3"))
 def test_a_truncation_is_bootstrapped(train, recipe):
     with parts_of_run() as parts:
         train(recipe, *for_values(recipe))
     assert learned_value(parts) == pytest.approx(10, abs=0.3)  # Without bootstrapping: 3.57.
 
 
-@pytest.mark.parametrize("recipe", ["ppo", "dqn", "rainbow", "sac", "td3"])
+@pytest.mark.parametrize("recipe", ["ppo", "dqn", *map(slow, ("rainbow", "sac", "td3"))])
 def test_a_step_that_is_both_terminated_and_truncated_is_not(train, recipe):
     with parts_of_run() as parts:
         train(recipe, *for_values(recipe), "env.kwargs.ending=both", "env.kwargs.length=1")
@@ -80,9 +81,9 @@ SEQUENCES = ("model.sequence_length=4", "buffer.burn_in=1", "batch_size=64")
     ("recipe", "settings"),
     [
         ("ppo", ("model=gru", "model.sequence_length=8", "frames=3000")),
-        ("ppo", ("model=lstm", "model.sequence_length=8", "frames=4000")),
+        slow("ppo", ("model=lstm", "model.sequence_length=8", "frames=4000")),
         ("dqn", ("model=gru", *SEQUENCES, "frames=1000")),
-        ("sac", ("model=gru", *SEQUENCES, "frames=700", "loss.alpha_init=0.05", "tau=0.1")),
+        slow("sac", ("model=gru", *SEQUENCES, "frames=700", "loss.alpha_init=0.05", "tau=0.1")),
     ],
 )
 def test_memory_recalls_a_cue(train, recipe, settings):
@@ -98,7 +99,7 @@ def test_without_memory_the_cue_is_lost(train):
     [
         ("ppo", ("model=cnn", "frames=1000", "optim.lr=2e-3")),
         ("dqn", ("model=impala", "model.kwargs.widths=[4]", "frames=400", "optim.lr=2e-3")),
-        ("sac", ("frames=500", "optim.lr={start:1e-3,end:0}", "loss.alpha_init=0.2")),
+        slow("sac", ("frames=500", "optim.lr={start:1e-3,end:0}", "loss.alpha_init=0.2")),
     ],
 )
 def test_learns_from_pixels(train, recipe, settings):

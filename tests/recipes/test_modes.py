@@ -3,7 +3,7 @@
 import pytest
 import torch
 from recipe_cases import OFF_POLICY, TINY, parts_of_run
-from run_tools import compiles
+from run_tools import compiles, slow_except
 
 
 def trained_state(train, recipe, *overrides):
@@ -29,11 +29,7 @@ def test_traced_equals_eager_exactly(train, recipe):
     torch.testing.assert_close(traced, eager, rtol=0, atol=0)
 
 
-def slow_except(*quick):
-    return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in TINY]
-
-
-@pytest.mark.parametrize("recipe", slow_except("ppo", "sac"))
+@pytest.mark.parametrize("recipe", slow_except(TINY, "ppo", "sac"))
 @compiles
 def test_compiled_equals_eager(train, recipe):
     eager, _ = trained_state(train, recipe, "compile=false")
@@ -54,7 +50,7 @@ def test_compiled_equals_eager_with_memory_and_images(train, recipe, model):
     torch.testing.assert_close(compiled, eager, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("recipe", OFF_POLICY)
+@pytest.mark.parametrize("recipe", slow_except(OFF_POLICY, "rainbow", "sac"))
 def test_replay_on_disk_equals_replay_in_memory(train, recipe):
     settings = ("buffer=prioritized", "buffer.n_step=2", "compile=false")
     in_memory, _ = trained_state(train, recipe, *settings)

@@ -6,6 +6,7 @@ import torch
 from gymnasium import spaces
 from probes import Const, Match
 from recipe_cases import TINY, parts_of_run
+from run_tools import slow
 from torch import nn
 
 import torchrl_ext as tx
@@ -74,8 +75,8 @@ def unusual(kind):
     ("recipe", "settings"),
     [
         ("td3", unusual("batch_norm")),
-        ("sac", unusual("recurrent")),
-        ("sac", ("env.id=probes:Match", "gamma=0.5", "model.noisy=true")),
+        slow("sac", unusual("recurrent")),
+        slow("sac", ("env.id=probes:Match", "gamma=0.5", "model.noisy=true")),
     ],
 )
 def test_an_ensemble_of_critics_learns_with_such_layers(train, recipe, settings):

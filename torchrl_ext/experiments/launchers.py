@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from torchrl_ext.errors import Interrupted, UsageError
-from torchrl_ext.experiments.worker import Outcome, Permit, Worker
+from torchrl_ext.experiments.worker import Permit, Worker
 
 
-def under_joblib(permit: Permit, threads: int, job: Callable[[], Outcome]) -> Outcome:
+def under_joblib[Outcome](permit: Permit, threads: int, job: Callable[[], Outcome]) -> Outcome:
     """Joblib kills all jobs when one of its processes dies, so the job gets one of its own."""
     return _worker(permit, threads)(job)
 
@@ -37,7 +37,7 @@ def _end_with(parent: int) -> None:
     os._exit(1)
 
 
-def under_submitit(threads: int, job: Callable[[], Outcome]) -> Outcome:
+def under_submitit[Outcome](threads: int, job: Callable[[], Outcome]) -> Outcome:
     """Submitit requeues a job the moment that it is warned. Here the run saves first."""
     from submitit import JobEnvironment
 

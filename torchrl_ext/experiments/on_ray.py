@@ -10,7 +10,7 @@ from typing import Any
 from torchrl_ext.definitions import Definitions, packed
 from torchrl_ext.distributed.cluster import cluster
 from torchrl_ext.errors import Interrupted, UsageError
-from torchrl_ext.experiments.worker import Outcome, Permit, run_packed, supervised
+from torchrl_ext.experiments.worker import Permit, run_packed, supervised
 
 _RETRIES = 2  # A job whose node is lost resumes on another.
 
@@ -31,7 +31,7 @@ class RayWorker:
     def __init__(self, ray: Any, task: Any, permit: Permit) -> None:
         self._ray, self._task, self._permit = ray, task, permit
 
-    def __call__(self, job: Callable[[], Outcome]) -> Outcome:
+    def __call__[Outcome](self, job: Callable[[], Outcome]) -> Outcome:
         if self._permit.is_revoked():
             raise Interrupted("Stopped.")
         ray, reference = self._ray, self._task.remote(Definitions(), packed(job))

@@ -12,12 +12,12 @@ from typing import Any
 from joblib import cpu_count
 
 from torchrl_ext.errors import UsageError
-from torchrl_ext.experiments.worker import Outcome, Worker, supervised
+from torchrl_ext.experiments.worker import Worker, supervised
 
 Execute = Callable[[Callable[[], Any]], Any]
 
 
-def run_all(
+def run_all[Outcome](
     calls: Iterable[Callable[[], Outcome]],
     jobs: int | None = None,
     ray: Mapping[str, Any] | None = None,
