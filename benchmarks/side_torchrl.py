@@ -6,6 +6,7 @@ Their optional `torch.compile` stays off.
 
 from __future__ import annotations
 
+import argparse
 import importlib
 import json
 import runpy
@@ -13,6 +14,7 @@ import sys
 import sysconfig
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from cases import is_multi_agent, is_offline
 from clock import Job, answer, measure_torch_peer
@@ -214,6 +216,8 @@ def _prepare_script(job: Job) -> str:
     name = _SCRIPTS.get(job.recipe, f"{job.recipe}/{job.recipe}.py")
     script = Path(sysconfig.get_path("purelib"), "sota-implementations", name)
     sys.path.insert(0, str(script.parent))
+    # Python 3.14 refuses one of the help texts of Hydra 1.3, and with it every `@hydra.main`.
+    mock.patch.object(argparse.ArgumentParser, "_check_help", create=True).start()
     sys.argv[1:] = [f"--config-path={Path.cwd()}", "--config-name=config", "hydra.job.chdir=false"]
     return str(script)
 
