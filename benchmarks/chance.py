@@ -8,9 +8,9 @@ import numpy as np
 from omegaconf import DictConfig
 
 from torchrl_ext.envs import groups_of, make_env
-from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.episodes import DONE
 from torchrl_ext.envs.players import RandomPlayer
+from torchrl_ext.envs.steppers import stepper_for
 from torchrl_ext.seeding import RandomStream
 
 

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -54,10 +55,13 @@ def write(kind: str, path: Path, episodes: int, steps: int) -> None:
                 file.create_dataset(name, data=array, compression="gzip")  # as D4RL's are
         return
     with path.open("wb") as archive:
+        save: Any = np.savez_compressed
         if kind == "npz":
-            np.savez(archive, **{name: array.astype(np.float64) for name, array in arrays.items()})
-        else:
-            np.savez_compressed(archive, **arrays)
+            save, arrays = (
+                np.savez,
+                {name: each.astype(np.float64) for name, each in arrays.items()},
+            )
+        save(archive, **arrays)
 
 
 def resident(field: str) -> int:

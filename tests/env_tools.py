@@ -5,8 +5,8 @@ import torch
 
 from torchrl_ext.config import compose
 from torchrl_ext.envs import groups_of
-from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.check import random_actions
+from torchrl_ext.envs.steppers import stepper_for
 from torchrl_ext.models import Policy, StochasticActor
 
 

@@ -7,6 +7,7 @@ from torchrl_ext.data.fast_collector import FastCollector
 from torchrl_ext.data.stock_collectors import direct_collector
 from torchrl_ext.envs import make_env
 from torchrl_ext.envs.batched import to_arrays
+from torchrl_ext.envs.steppers import RECORDED
 from torchrl_ext.graph import Compiler
 from torchrl_ext.training import checkpoints
 
@@ -20,7 +21,24 @@ STACKED = [
 TEAM_STACKED = [
     {"_target_": "CatFrames", "N": 2, "dim": -1, "in_keys": [["agents", "observation"]]}
 ]
+SEEN = {"in_keys": ["observation"]}
+PLAIN = [
+    *STACKED[:3],
+    {"_target_": "ClipTransform", "low": -0.5, "high": 4, **SEEN},
+    {"_target_": "UnsqueezeTransform", "dim": -1, **SEEN},
+    {"_target_": "PermuteTransform", "dims": [-1, -2], **SEEN},
+    {"_target_": "FlattenObservation", "first_dim": -2, "last_dim": -1, **SEEN},
+    {"_target_": "CatTensors", "out_key": "observation", "del_keys": False, **SEEN},
+    {"_target_": "RewardClipping", "clamp_min": -0.5, "clamp_max": 0.5},
+    {"_target_": "SignTransform", "in_keys": ["reward"]},
+]
 ENVS = {
+    "recorded": {"id": "CartPole-v1", "transforms": PLAIN},
+    "recorded_lives": {
+        "id": "env_probes:ThreeLives",
+        "end_on_life_loss": True,
+        "transforms": STACKED[2:3],
+    },
     "cartpole": {"id": "CartPole-v1"},
     "nested": {"id": "env_probes:Strict", "kwargs": {"observes": "nested", "acts": "nested"}},
     "masked": {"id": "env_probes:Masked"},
@@ -68,7 +86,9 @@ def test_it_yields_what_the_stock_collector_does(name, model):
             np.testing.assert_array_equal(array, stock[key], str(key), strict=True)
 
 
-@pytest.mark.parametrize(("name", "model"), [("transformed", "lstm"), ("team_stacked", "gru")])
+@pytest.mark.parametrize(
+    ("name", "model"), [("transformed", "lstm"), ("team_stacked", "gru"), ("recorded", "mlp")]
+)
 def test_a_restored_collector_goes_on_exactly(name, model, tmp_path):
     first, second = (
         fast(env, policy_for(env, f"model={model}"), 14)
@@ -78,6 +98,10 @@ def test_a_restored_collector_goes_on_exactly(name, model, tmp_path):
     checkpoints.write(tmp_path / "state.pt", {"collector": first.state_dict()})
     second.load_state_dict(checkpoints.read(tmp_path / "state.pt")["collector"])
     np.testing.assert_equal(*(to_arrays(rounds(each, 1)[0]) for each in (first, second)))
+
+
+def test_the_stock_collector_is_compared_with_every_transform_that_is_recorded():
+    assert {each["_target_"] for each in PLAIN} == {kind.__name__ for kind in RECORDED}
 
 
 def test_total_frames_ends_the_iteration():

@@ -16,7 +16,7 @@ import torchrl_ext as tx
 from torchrl_ext.config import compose
 from torchrl_ext.distributed import actor_collection
 from torchrl_ext.envs import make_env
-from torchrl_ext.envs.batched import stepper_for
+from torchrl_ext.envs.steppers import stepper_for
 
 RECALL = ("env.id=probes:Recall", "eval.episodes=40", "gamma=0.9")
 

@@ -8,7 +8,7 @@ from torchrl.envs import check_env_specs
 
 import torchrl_ext as tx
 from torchrl_ext.envs import make_env
-from torchrl_ext.envs.batched import stepper_for
+from torchrl_ext.envs.steppers import stepper_for
 from torchrl_ext.training import checkpoints
 
 PPO = ("frames=32", "env.num_envs=2", "rollout_steps=8", "batch_size=16", "epochs=1")

@@ -10,8 +10,8 @@ from torchrl.envs import check_env_specs
 
 import torchrl_ext as tx
 from torchrl_ext.envs import groups_of, make_env
-from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.check import check_env, random_actions
+from torchrl_ext.envs.steppers import stepper_for
 from torchrl_ext.listing import describe
 from torchrl_ext.training import checkpoints
 

@@ -7,7 +7,7 @@ from vmas.scenarios.mpe.simple_spread import Scenario as Spread
 
 import torchrl_ext as tx
 from torchrl_ext.envs import groups_of, make_env
-from torchrl_ext.envs.batched import stepper_for
+from torchrl_ext.envs.steppers import stepper_for
 from torchrl_ext.envs.vmas import SCENARIOS, vmas
 from torchrl_ext.training import checkpoints
 

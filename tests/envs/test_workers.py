@@ -16,7 +16,7 @@ from probes import Const
 
 import torchrl_ext as tx
 from torchrl_ext.envs import make_env
-from torchrl_ext.envs.batched import stepper_for
+from torchrl_ext.envs.steppers import stepper_for
 from torchrl_ext.training import checkpoints
 
 SIZES = ("env.num_envs=1", "rollout_steps=16", "batch_size=16", "epochs=1", "env.workers=1")

@@ -9,8 +9,8 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import torchrl_ext as tx
 from torchrl_ext.envs import groups_of, make_env
-from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.check import check_env
+from torchrl_ext.envs.steppers import stepper_for
 
 pytest.importorskip("RocketSim", reason="needs the rlgym extra")
 from torchrl_ext.envs.rocket_league import make_move_to_ball

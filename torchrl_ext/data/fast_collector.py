@@ -14,10 +14,10 @@ from torchrl.envs import EnvBase
 
 from torchrl_ext.data.acting import Acting
 from torchrl_ext.data.recovery import retake
-from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.episodes import DONE, TRUNCATED
 from torchrl_ext.envs.restarts import LostEpisodesError
 from torchrl_ext.envs.spaces import Arrays, Key
+from torchrl_ext.envs.steppers import stepper_for
 from torchrl_ext.errors import UsageError
 from torchrl_ext.graph import Compiler
 from torchrl_ext.models import Controller

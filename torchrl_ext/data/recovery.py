@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from torchrl_ext.data.acting import Acting
-from torchrl_ext.envs.batched import Stepper
 from torchrl_ext.envs.restarts import LostEpisodesError
 from torchrl_ext.envs.simulator import Indices
 from torchrl_ext.envs.spaces import Arrays
+from torchrl_ext.envs.steppers import Stepper
 
 
 class Retaken(NamedTuple):

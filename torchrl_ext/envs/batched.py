@@ -1,10 +1,12 @@
-"""A simulator as a TorchRL env, and either of them as a stepper of plain arrays."""
+"""A simulator as a TorchRL env."""
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Binary, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
@@ -23,8 +25,8 @@ from torchrl_ext.envs.episodes import (
     Episodes,
     Lives,
 )
-from torchrl_ext.envs.simulator import Indices, Simulator
-from torchrl_ext.envs.spaces import Arrays, as_key, choices, fitted, to_spec
+from torchrl_ext.envs.simulator import Simulator
+from torchrl_ext.envs.spaces import Arrays, Key, as_key, choices, fitted, to_spec
 from torchrl_ext.envs.watchdog import env_call
 
 
@@ -84,15 +86,18 @@ class BatchedEnv(EnvBase):
     def _reset(self, tensordict: TensorDictBase | None, **_: Any) -> TensorDictBase:
         mask = None if tensordict is None else tensordict.get("_reset", None)
         copies = None if mask is None else mask.cpu().numpy().nonzero()[0]
-        return self._to_tensordict(self.episodes.reset(copies))
+        return self.to_tensordict(self.episodes.reset(copies))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return self._to_tensordict(self.episodes.step(self.actions_in(tensordict)))
+        return self.to_tensordict(self.episodes.step(self.actions_in(tensordict)))
 
     def actions_in(self, tensordict: TensorDictBase) -> Arrays:
+        return self.fitted_actions(lambda key: tensordict.get(key).numpy(force=True))
+
+    def fitted_actions(self, action_at: Callable[[Key], NDArray[Any]]) -> Arrays:
         """Inside their bounds, which a transform's arithmetic may have overshot."""
         return {
-            group.key(*key): fitted(tensordict.get(group.key(*key)).numpy(force=True), leaf)
+            group.key(*key): fitted(action_at(group.key(*key)), leaf)
             for group in self.simulator.groups
             for key, leaf in group.actions.items()
         }
@@ -110,7 +115,7 @@ class BatchedEnv(EnvBase):
             with env_call:
                 self.simulator.close()
 
-    def _to_tensordict(self, arrays: Arrays) -> TensorDictBase:
+    def to_tensordict(self, arrays: Arrays) -> TensorDictBase:
         # TorchRL writes into these tensors at a reset, so they cannot share the arrays.
         tensors = {key: torch.from_numpy(array.copy()) for key, array in arrays.items()}
         result = TensorDict._new_unsafe(
@@ -127,63 +132,6 @@ class BatchedEnv(EnvBase):
     @classmethod
     def _complete_done(cls, done_spec: Composite, data: TensorDictBase) -> TensorDictBase:
         return data  # `Episodes` sets every flag.
-
-
-class Stepper(Protocol):
-    """An env that restarts its finished copies, seen as arrays."""
-
-    @property
-    def now(self) -> Arrays: ...
-    def reset(self, copies: Indices | None = None) -> Arrays: ...
-    def step_and_reset(self, actions: Arrays) -> tuple[Arrays, Arrays]: ...
-    def state_dict(self) -> dict[str, Any] | None: ...
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
-
-
-def stepper_for(env: EnvBase) -> Stepper:
-    """Without transforms, a step builds no TensorDict, which is most of TorchRL's cost."""
-    return env.episodes if isinstance(env, BatchedEnv) else _TransformedStepper(env)
-
-
-class _TransformedStepper:
-    def __init__(self, env: EnvBase) -> None:
-        self._env, self._action_keys = env, [as_key(key) for key in env.action_keys]
-        self._carrier = TensorDict()
-        self.now: Arrays = {}
-
-    def reset(self, copies: Indices | None = None) -> Arrays:
-        if copies is None:
-            return self._carry(self._env.reset())
-        mask = torch.zeros(*self._env.batch_size, 1, dtype=torch.bool)
-        mask[copies] = True
-        return self._carry(self._env.reset(self._carrier.set("_reset", mask)))
-
-    def step_and_reset(self, actions: Arrays) -> tuple[Arrays, Arrays]:
-        for key in self._action_keys:
-            self._carrier.set(key, torch.from_numpy(actions[key]))
-        stepped, following = self._env.step_and_maybe_reset(self._carrier)
-        return to_arrays(stepped.get("next")), self._carry(following)
-
-    def _carry(self, tensordict: TensorDictBase) -> Arrays:
-        self._carrier, self.now = tensordict, to_arrays(tensordict)
-        return self.now
-
-    def state_dict(self) -> dict[str, Any] | None:
-        episodes = self._env.episodes.state_dict()
-        if episodes is None:
-            return None
-        return {
-            "episodes": episodes,
-            "now": self.now,
-            "transform": self._env.transform.state_dict(),
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._env.episodes.load_state_dict(state["episodes"])
-        self._env.transform.load_state_dict(state["transform"])
-        for key, array in state["now"].items():
-            self._carrier[key] = torch.tensor(array)
-        self._carry(self._carrier)
 
 
 def to_arrays(tensordict: TensorDictBase) -> Arrays:

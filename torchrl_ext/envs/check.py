@@ -11,11 +11,11 @@ import numpy as np
 from gymnasium.spaces import Box
 from torchrl.envs import EnvBase
 
-from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.episodes import ACTIVE, AGENT_DONE, DONE, TERMINATED, TRUNCATED
 from torchrl_ext.envs.factory import EnvMaker
 from torchrl_ext.envs.groups import Group, groups_of
 from torchrl_ext.envs.spaces import Arrays, array_dtype, choice_sizes, shape_of
+from torchrl_ext.envs.steppers import stepper_for
 from torchrl_ext.envs.watchdog import watching
 from torchrl_ext.errors import UsageError
 from torchrl_ext.seeding import RandomStream

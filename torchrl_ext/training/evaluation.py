@@ -13,10 +13,10 @@ from torchrl.envs import EnvBase
 from torchrl_ext.data.acting import Acting
 from torchrl_ext.data.recovery import retake
 from torchrl_ext.envs import EnvMaker
-from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.episodes import DONE, LENGTH
 from torchrl_ext.envs.restarts import LostEpisodesError
 from torchrl_ext.envs.spaces import Arrays
+from torchrl_ext.envs.steppers import stepper_for
 from torchrl_ext.envs.transforms import load_transform_state
 from torchrl_ext.errors import NonFiniteError, notify
 from torchrl_ext.graph import Compiler

@@ -19,12 +19,12 @@ from torchrl_ext.config.resume import for_evaluation
 from torchrl_ext.data.acting import Acting
 from torchrl_ext.datasets import Episode, write_dataset
 from torchrl_ext.envs import EnvMaker, Group, groups_of
-from torchrl_ext.envs.batched import stepper_for
 from torchrl_ext.envs.codec import Codec
 from torchrl_ext.envs.episodes import DONE, TERMINATED, Episodes
 from torchrl_ext.envs.players import RandomPlayer
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, choice_sizes, fitted
+from torchrl_ext.envs.steppers import stepper_for
 from torchrl_ext.envs.transforms import load_transform_state
 from torchrl_ext.envs.watchdog import watching
 from torchrl_ext.errors import UsageError, notify
