@@ -40,6 +40,8 @@ def make_model(algorithm: Any, job: Job) -> Any:
     kind, policy = "MlpPolicy", {"net_arch": cfg["model"]["hidden"]}
     if cfg["model"]["id"] == "cnn":
         kind = "CnnPolicy"
+        if not is_off_policy(cfg):  # Our actor and critic have an encoder each.
+            policy["share_features_extractor"] = False
     elif cfg["model"]["memory"]:
         kind = "MlpLstmPolicy"
         policy["lstm_hidden_size"] = cfg["model"]["memory_size"]
