@@ -1,6 +1,6 @@
 """The one clock that times every side.
 
-Ours ticks once a round. For a peer it sits in the env's `step`, in the method that collects a
+Ours ticks once a round. For a peer it sits in the envs' step, in the method that collects a
 round, or offline in one that is called once for each update.
 """
 
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from cases import frames_per_round, is_multi_agent
+from cases import frames_per_round
 
 Method = tuple[Any, str]
 """A class, and the name of one of its methods."""
@@ -95,21 +95,19 @@ class Clock:
             raise RuntimeError("Training ended before the clock did.")
         return self._figures
 
-    def measure(self, train: Callable[[], object], counted: Method | None = None) -> dict[str, Any]:
-        """Tick in `counted`, by default the env's `step`, which gives one frame or a TensorDict."""
-        owner, name = counted or _env_step(self._job.cfg["env"]["id"])
-        untimed, frames = getattr(owner, name), 0
-        by_round = is_multi_agent(self._job.cfg)
+    def measure(self, train: Callable[[], object], counted: Method) -> dict[str, Any]:
+        """Tick in a collector's `rollout`, a batch of envs' `step_wait`, or else an update."""
+        untimed, name, frames = getattr(*counted), counted[1], 0
         each = self._job.cfg["env"]["num_envs"] if name == "step_wait" else 1
 
         def timed(*arguments: Any) -> Any:
             nonlocal frames
             self.tick(frames)
             result = untimed(*arguments)
-            frames += result.numel() if by_round else each
+            frames += result.numel() if name == "rollout" else each
             return result
 
-        with mock.patch.object(owner, name, timed):
+        with mock.patch.object(*counted, timed):
             return self.watch(train)
 
     def tick(self, frames: int) -> None:
@@ -137,13 +135,6 @@ class Clock:
             raise Timed
 
 
-def _env_step(env_id: str) -> Method:
-    import gymnasium
-    from gymnasium.envs.registration import load_env_creator
-
-    return load_env_creator(str(gymnasium.spec(env_id).entry_point)), "step"
-
-
 def instances_of(kind: type) -> list[Any]:
     """A list that gains every object of this class that is made from now on."""
     made: list[Any] = []
@@ -157,9 +148,7 @@ def instances_of(kind: type) -> list[Any]:
     return made
 
 
-def measure_torch_peer(
-    job: Job, train: Callable[[], object], counted: Method | None = None
-) -> dict[str, Any]:
+def measure_torch_peer(job: Job, train: Callable[[], object], counted: Method) -> dict[str, Any]:
     """Count the updates and the trained parameters by the state of torch's optimisers."""
     import torch
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from cases import is_multi_agent, is_offline
+from cases import is_offline
 from clock import Job, answer, measure_torch_peer
 from race import race_by_training
 from torchrl.collectors import Collector
@@ -224,9 +224,7 @@ def _prepare_script(job: Job) -> str:
 
 def measure(job: Job) -> dict[str, Any]:
     script = _prepare_script(job)
-    method = serve_local_data() if is_offline(job.cfg) else None
-    if is_multi_agent(job.cfg):
-        method = _COLLECT
+    method = serve_local_data() if is_offline(job.cfg) else _COLLECT
     figures = measure_torch_peer(job, lambda: runpy.run_path(script, run_name="__main__"), method)
     return figures | {"note": _CANNOT_MATCH.get(job.recipe, "")}
 

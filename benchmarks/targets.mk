@@ -8,7 +8,7 @@ benchmark: $(PEERS)
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 # Every script on a small and a large task that nobody tuned for.
-benchmark-wide: $(PEERS) $(BOX2D)
+benchmark-wide: $(PEERS) $(BOX2D) .venv-rllib/.installed-box2d
 	$(BIN)/python benchmarks/wide.py $(ARGS)
 
 # Time and memory at ten times the frames, copies, agents and buffer size.

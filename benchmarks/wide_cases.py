@@ -124,8 +124,8 @@ def _others() -> dict[str, Case]:
 
 
 def _uncompiled(case: Case) -> Case:
-    """Compiling takes minutes and gains little on large networks, so only SBX is worth it."""
-    if "sbx" in case.peers:
+    """Compiling takes minutes and gains least on large networks, so it is kept for close cases."""
+    if "sbx" in case.peers or case.recipe in ("a2c", "masac", "bc", "decision_transformer"):
         return case
     return dataclasses.replace(case, overrides=("compile=trace", *case.overrides))
 
