@@ -120,7 +120,7 @@ class _RecordedStepper(_TransformedStepper):
             items = self._env.transform._step(step.empty(), step).items(True, True)
             outputs = {as_key(key): tensor for key, tensor in items}
             self._untouched = [
-                k for k, t in outputs.items() if t is given.get(k) and not t._version
+                k for k, t in outputs.items() if not t._version and t is given.get(k)
             ]
             return {key: tensor for key, tensor in outputs.items() if key not in self._untouched}
 
