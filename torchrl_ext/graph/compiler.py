@@ -105,6 +105,7 @@ class Compiler:
             "compile_threads": 1,  # a pool takes longer to start than these graphs to compile
         }
         if self.device.type == "cpu":
+            options["layout_optimization"] = cpu.has_large_convolutions(recording.module)
             cpu.inline_thin_products(recording.module)
             cpu.transpose_operands(recording.module)
             if cpu.has_large_products(recording.module):

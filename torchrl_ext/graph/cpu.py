@@ -17,6 +17,8 @@ aten = torch.ops.aten
 _LARGE_PRODUCT = 2_000_000
 # Beyond this many terms, a library's blocked kernel beats a fused loop.
 _LARGEST_INLINED = 1_000_000
+# Images from which faster convolutions repay moving the channels of inputs and weights last.
+_LARGE_BATCH = 128
 
 
 def _products(graph: fx.Graph) -> Iterator[tuple[fx.Node, tuple[int, int, int]]]:
@@ -28,6 +30,11 @@ def _products(graph: fx.Graph) -> Iterator[tuple[fx.Node, tuple[int, int, int]]]
 
 def has_large_products(module: fx.GraphModule) -> bool:
     return any(m * k * n >= _LARGE_PRODUCT for _, (m, k, n) in _products(module.graph))
+
+
+def has_large_convolutions(module: fx.GraphModule) -> bool:
+    convolutions = module.graph.find_nodes(op="call_function", target=aten.convolution.default)
+    return any(node.meta["shape"][0] >= _LARGE_BATCH for node in convolutions)
 
 
 def inline_thin_products(module: fx.GraphModule) -> None:
