@@ -30,6 +30,7 @@ def shown(expression):
     return f"import json; print(json.dumps({expression}))"
 
 
+@pytest.mark.slow
 def test_each_notebook_runs_and_learns(monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)  # Importing EnvPool sets it.
     in_workers = (
