@@ -53,7 +53,8 @@ class DeepSets(_Exchange):
     """Hears the mean of all agents (Zaheer et al., 2017)."""
 
     def hear(self, own: Tensor, audible: Tensor, positions: Tensor | None) -> Tensor:
-        return _mean_over_speakers(own.unsqueeze(1), audible)
+        weights = audible.to(own.dtype)  # A product needs no memory for each pair's message.
+        return weights @ own / weights.sum(2, keepdim=True)
 
 
 class Attention(_Exchange):
@@ -116,7 +117,8 @@ class GraphNetwork(_Exchange):
             place = self.offset(positions)
             listener, speaker = listener - place, speaker + place
             audible = self.edges(audible, positions)
-        return _mean_over_speakers((listener.unsqueeze(2) + speaker.unsqueeze(1)).relu(), audible)
+        messages, heard = (listener.unsqueeze(2) + speaker.unsqueeze(1)).relu(), audible[..., None]
+        return torch.where(heard, messages, 0).sum(2) / heard.sum(2)
 
     def edges(self, audible: Tensor, positions: Tensor) -> Tensor:
         if self.topology == "full":
@@ -127,11 +129,6 @@ class GraphNetwork(_Exchange):
         count = min(self.neighbours + 1, distances.shape[-1])  # The nearest is the agent itself.
         nearest = torch.where(audible, distances, torch.inf).topk(count, largest=False).values
         return audible & (distances <= nearest[..., -1:])
-
-
-def _mean_over_speakers(messages: Tensor, audible: Tensor) -> Tensor:
-    audible = audible.unsqueeze(-1)
-    return torch.where(audible, messages, 0).sum(2) / audible.sum(2)
 
 
 def _is_count(value: Any) -> bool:
