@@ -12,7 +12,7 @@ import torchrl_ext as tx
 from torchrl_ext.config import compose
 from torchrl_ext.envs import Group
 from torchrl_ext.models import Mixer, ValueCritic
-from torchrl_ext.models.team_models import GraphNetwork
+from torchrl_ext.models.team_models import DeepSets, GraphNetwork
 
 PLACED = ("model=gnn", "model.position=[0,1]")
 SET_MODELS = {
@@ -59,6 +59,11 @@ def test_absent_agents_might_as_well_not_exist(model, flags, seed):
     observations, active = torch.randn(len(flags), 4), torch.tensor(flags)
     smaller_team = values(model, observations[active], active[active])
     torch.testing.assert_close(values(model, observations, active)[active], smaller_team)
+
+
+def test_deepsets_hears_the_mean_of_those_present_whatever_the_absent_show():
+    own, present = torch.tensor([[[1.0], [3.0], [8.0], [torch.nan]]]), torch.arange(4)[None] < 2
+    assert DeepSets([1]).hear(own, present, None)[0, :3, 0].tolist() == [2, 2, 4]
 
 
 @pytest.mark.parametrize(

@@ -40,21 +40,21 @@ class _Exchange(TeamModel):
 
     def forward(self, features: Tensor, present: Tensor, positions: Tensor | None) -> Tensor:
         own = self.embed(features.flatten(0, 1)).unflatten(0, present.shape)
-        itself = torch.eye(present.shape[1], dtype=torch.bool, device=present.device)
-        heard = self.hear(own, present.unsqueeze(1) | itself, positions)
+        heard = self.hear(own, present, positions)
         return self.combine(torch.cat([own, heard], -1).flatten(0, 1)).unflatten(0, present.shape)
 
-    def hear(self, own: Tensor, audible: Tensor, positions: Tensor | None) -> Tensor:
-        """`audible[batch, listener, speaker]` holds the listener itself, so no row is empty."""
+    def hear(self, own: Tensor, present: Tensor, positions: Tensor | None) -> Tensor:
+        """Each agent hears those that are present, and itself."""
         raise NotImplementedError
 
 
 class DeepSets(_Exchange):
     """Hears the mean of all agents (Zaheer et al., 2017)."""
 
-    def hear(self, own: Tensor, audible: Tensor, positions: Tensor | None) -> Tensor:
-        weights = audible.to(own.dtype)  # A product needs no memory for each pair's message.
-        return weights @ own / weights.sum(2, keepdim=True)
+    def hear(self, own: Tensor, present: Tensor, positions: Tensor | None) -> Tensor:
+        present = present.unsqueeze(-1)
+        total = torch.where(present, own, 0).sum(1, keepdim=True) + torch.where(present, 0, own)
+        return total / (present.sum(1, keepdim=True) + ~present)
 
 
 class Attention(_Exchange):
@@ -73,12 +73,12 @@ class Attention(_Exchange):
             raise UsageError(f"heads={heads} must divide the first hidden size, {self.width}.")
         self.heads, self.project = heads, nn.Linear(self.width, 3 * self.width)
 
-    def hear(self, own: Tensor, audible: Tensor, positions: Tensor | None) -> Tensor:
+    def hear(self, own: Tensor, present: Tensor, positions: Tensor | None) -> Tensor:
         # Torch's fused attention has no rule for an ensemble of critics.
         parts = self.project(own).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         query, key, value = parts.unbind()
         scores = query @ key.mT / query.shape[-1] ** 0.5
-        weights = torch.where(audible.unsqueeze(1), scores, -torch.inf).softmax(-1)
+        weights = torch.where(_audible(present).unsqueeze(1), scores, -torch.inf).softmax(-1)
         return (weights @ value).transpose(1, 2).flatten(2)
 
 
@@ -111,8 +111,9 @@ class GraphNetwork(_Exchange):
         self.ends = nn.Linear(self.width, 2 * self.width)
         self.offset = nn.Linear(position_size, self.width, bias=False) if position_size else None
 
-    def hear(self, own: Tensor, audible: Tensor, positions: Tensor | None) -> Tensor:
+    def hear(self, own: Tensor, present: Tensor, positions: Tensor | None) -> Tensor:
         listener, speaker = self.ends(own).chunk(2, -1)
+        audible = _audible(present)
         if self.offset is not None and positions is not None:
             place = self.offset(positions)
             listener, speaker = listener - place, speaker + place
@@ -129,6 +130,12 @@ class GraphNetwork(_Exchange):
         count = min(self.neighbours + 1, distances.shape[-1])  # The nearest is the agent itself.
         nearest = torch.where(audible, distances, torch.inf).topk(count, largest=False).values
         return audible & (distances <= nearest[..., -1:])
+
+
+def _audible(present: Tensor) -> Tensor:
+    """`[batch, listener, speaker]`, with the listener itself, so that no row is empty."""
+    itself = torch.eye(present.shape[1], dtype=torch.bool, device=present.device)
+    return present.unsqueeze(1) | itself
 
 
 def _is_count(value: Any) -> bool:
