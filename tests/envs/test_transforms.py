@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from env_tools import play
 from torchrl.envs import Transform, check_env_specs
 
@@ -9,12 +10,15 @@ from torchrl_ext.envs import groups_of, make_env
 OBSERVATION = {"in_keys": ["observation"]}
 
 
-def test_frames_stack_within_an_episode():
+@pytest.mark.parametrize("infers", [False, True])
+def test_frames_stack_within_an_episode(infers):
     stack = {"_target_": "CatFrames", "N": 2, "dim": -1, **OBSERVATION}
     env = make_env("probes:Counter", kwargs={"length": 2}, transforms=[stack], num_envs=2)
     check_env_specs(env)
     assert groups_of(env)[0].observation_space.shape == (6,)
-    times = [[shown["observation",][0, 2::3].tolist() for shown in step] for step in play(env, 3)]
+    with torch.inference_mode(infers):
+        steps = play(env, 3)
+    times = [[shown["observation",][0, 2::3].tolist() for shown in step] for step in steps]
     assert times == [[[0, 0], [0, 1]], [[0, 1], [1, 2]], [[0, 0], [0, 1]]]
 
 

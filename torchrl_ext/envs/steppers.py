@@ -45,7 +45,9 @@ def stepper_for(env: EnvBase) -> Stepper:
     if isinstance(env, BatchedEnv):
         return env.episodes
     is_plain = all(type(each) in RECORDED and not each.in_keys_inv for each in env.transform)
-    return (_RecordedStepper if is_plain else _TransformedStepper)(env)
+    # Recording tells changed tensors by their versions, which inference mode does not count.
+    records = is_plain and not torch.is_inference_mode_enabled()
+    return (_RecordedStepper if records else _TransformedStepper)(env)
 
 
 class _TransformedStepper:
