@@ -120,3 +120,14 @@ def test_listing_a_suite(capsys):
     with pytest.raises(SystemExit):
         main(["list", "vams"])
     assert "Did you mean 'vmas'" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from 3.14 on")
+def test_an_annotation_may_name_what_only_a_type_checker_imports():
+    def annotated(length: Unimported = 2):  # noqa: F821
+        return Const(length=length)
+
+    tx.register_env("annotated")(annotated)
+    assert play(make_env("annotated", kwargs={"length": 1}), 1)[0][1]["done",].all()
+    with pytest.raises(tx.UsageError, match=r"'Unimported' is not defined.*quotes"):
+        make_env("annotated", workers=1)

@@ -45,6 +45,11 @@ def packed(value: object) -> bytes:
             f"Your env, model or recipe must be sent to other processes, but: {error}. Let it "
             "create that object itself."
         ) from None
+    except NameError as error:  # From Python 3.14 on, cloudpickle evaluates annotations.
+        raise UsageError(
+            f"Your env, model or recipe must be sent to other processes, but in an annotation, "
+            f"{error}. Put that annotation in quotes."
+        ) from None
 
 
 def _define(text: str, folder: str, path: list[str], found_bytes: bytes) -> Definitions:

@@ -140,8 +140,12 @@ def locate(path: str) -> Any:
     return found
 
 
-def _signature(factory: Callable[..., Any]) -> inspect.Signature:
+def signature_of(factory: Callable[..., Any]) -> inspect.Signature:
     try:
+        if sys.version_info >= (3, 14):  # An annotation may name what only a type checker imports.
+            from annotationlib import Format
+
+            return inspect.signature(factory, annotation_format=Format.FORWARDREF)
         return inspect.signature(factory)
     except ValueError:  # A class from a compiled extension may have none.
         return inspect.signature(lambda *args, **kwargs: None)
@@ -149,15 +153,15 @@ def _signature(factory: Callable[..., Any]) -> inspect.Signature:
 
 def parameters_of(factory: Callable[..., Any]) -> list[str]:
     """The keyword arguments that `factory` names. `**kwargs` names none."""
-    parameters = _signature(factory).parameters.values()
+    parameters = signature_of(factory).parameters.values()
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
 
 
 def check_arguments(factory: Callable[..., Any], key: str, *args: Any, **kwargs: Any) -> None:
     """Refuse arguments from the config that `factory` cannot take, naming their `key`."""
     try:
-        _signature(factory).bind_partial(*args, **kwargs)
-        _signature(factory).bind(*args, **kwargs)
+        signature_of(factory).bind_partial(*args, **kwargs)
+        signature_of(factory).bind(*args, **kwargs)
     except TypeError as error:
         known = parameters_of(factory)
         for name in kwargs:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+from torchrl_ext import registry
 from torchrl_ext.errors import UsageError
 
 ByAgent = Mapping[Hashable, Any]
@@ -57,7 +57,7 @@ class Game(ABC):
         try:
             result = self.env.reset(seed=seed, **given)
         except TypeError:
-            if "seed" not in inspect.signature(self.env.unwrapped.reset).parameters:
+            if "seed" not in registry.signature_of(self.env.unwrapped.reset).parameters:
                 raise UsageError(
                     "The env must define reset(self, seed=None, options=None)."
                 ) from None

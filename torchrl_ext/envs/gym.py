@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -192,7 +191,7 @@ def _refuse_running_statistics(env: gymnasium.Env[Any, Any]) -> None:
 
 def _lacks_seed(reset: Callable[..., Any]) -> bool:
     try:
-        inspect.signature(reset).bind(seed=0, options=None)
+        registry.signature_of(reset).bind(seed=0, options=None)
     except TypeError:
         return True
     return False

@@ -52,7 +52,7 @@ def factory_for(env_id: str, max_steps: int | None) -> Callable[..., Any]:
             registry.check_arguments(constructor, "env.kwargs", **kwargs)
             raise
 
-    if kind := inspect.signature(constructor).parameters.get("continuous_actions"):
+    if kind := registry.signature_of(constructor).parameters.get("continuous_actions"):
         return lambda continuous_actions=kind.default, **kwargs: make(
             continuous_actions=continuous_actions, **kwargs
         )
@@ -149,6 +149,8 @@ def _naming_what_to_install(env_id: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         if "hanabi" in env_id:
             raise missing_extra(env_id, "hanabi") from None
+        if error.name == "Box2D":
+            raise missing_extra(env_id, "box2d") from None
         if family in ("atari", "butterfly", "classic", "sisl"):
             raise UsageError(
                 f'{env_id} needs {error.name}. Run: pip install "pettingzoo[{family}]"'

@@ -7,13 +7,12 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
+from torchrl_ext import definitions
 from torchrl_ext.envs.processes import Process, replies, stop
 from torchrl_ext.envs.simulator import Indices, Simulator
 from torchrl_ext.envs.spaces import Arrays, joined
-from torchrl_ext.errors import UsageError
 from torchrl_ext.seeding import derive_seed, random_state, seed_everything, set_random_state
 
 
@@ -23,13 +22,7 @@ class Workers(Simulator):
     def __init__(
         self, build: Callable[[int], Simulator], copies: int, workers: int, seed: int
     ) -> None:
-        try:
-            packed = cloudpickle.dumps(build)
-        except (pickle.PicklingError, TypeError) as error:
-            raise UsageError(
-                f"env.workers must send the env's factory to other processes, but: {error}. "
-                "Let the factory create that object itself."
-            ) from None
+        packed = definitions.packed(build)
         shares = np.array_split(np.arange(copies), min(workers, copies))
         self._processes = [Process(_Worker, f"worker {i} of the env") for i in range(len(shares))]
         self._stop = weakref.finalize(self, stop, self._processes)

@@ -27,7 +27,7 @@ class Part:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         part = super().__new__(cls)
-        parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+        parameters = list(registry.signature_of(cls.__init__).parameters.values())[1:]
         names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
         if len(args) > len(names):
             raise UsageError(f"Give {cls.__name__} its arguments by name, so that they are saved.")
